@@ -1,0 +1,1 @@
+"""What every other layer needs: recipes, errors, fingerprints, files and the keyed store."""

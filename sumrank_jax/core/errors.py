@@ -1,0 +1,25 @@
+"""Errors whose message is all that a user needs: the command line prints them without a traceback."""
+
+
+class SumRankError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class InputError(SumRankError, ValueError):
+    """A file, query or document is malformed, missing or past a limit."""
+
+
+class RecipeError(SumRankError, ValueError):
+    """A setting is unknown, invalid, or needs something that the chosen back end can't do."""
+
+
+class ModelError(SumRankError):
+    """A model can't be had or isn't supported."""
+
+
+class BackendError(SumRankError):
+    """A server was down or too slow, or a model's answer was unusable."""
+
+
+class TrainingError(SumRankError):
+    """Training stopped; the last good checkpoint stays."""

@@ -1,0 +1,1 @@
+"""Records, file formats, blocks, first-stage retrieval, datasets and metrics."""

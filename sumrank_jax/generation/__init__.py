@@ -1,0 +1,1 @@
+"""Language models: the local engine and the remote clients."""

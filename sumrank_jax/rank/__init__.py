@@ -1,0 +1,1 @@
+"""Rankers: many (query, passages) lists in, one order each out."""

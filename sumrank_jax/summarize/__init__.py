@@ -1,0 +1,1 @@
+"""Summarizers: many (query, document) pairs in, one summary each out."""

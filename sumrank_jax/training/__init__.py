@@ -1,0 +1,1 @@
+"""The training stages and the loop that they share."""
