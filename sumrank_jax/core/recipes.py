@@ -28,7 +28,9 @@ def load_recipe[T: BaseModel](
     """The recipe's pipeline, or one of its SECTIONS, as `schema`. Override keys start at the recipe's top level."""
     values = read_recipe(recipe, overrides)
     if section is None:
-        return validate(schema, {key: value for key, value in values.items() if key not in SECTIONS}, f"recipe {recipe}")
+        return validate(
+            schema, {key: value for key, value in values.items() if key not in SECTIONS}, f"recipe {recipe}"
+        )
     return validate(schema, values.get(section) or {}, f"recipe {recipe}", prefix=section)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from sumrank_jax.core.errors import InputError
 from sumrank_jax.model.tokenizer import Tokenizer
 
 type Tokens = Sequence[int]
@@ -61,3 +62,14 @@ class LanguageModel(Protocol):
 
     def score(self, scorings: Sequence[Scoring]) -> list[list[float]]:
         """For each prompt, the log-probability of each whole continuation. Needs "score"."""
+
+
+def check_fits(model: LanguageModel, prompt: Tokens, continuation: int) -> None:
+    if not prompt:
+        raise InputError("a prompt needs at least one token")
+    if len(prompt) + continuation > model.context_length:
+        raise InputError(
+            f"a prompt of {len(prompt)} tokens and {continuation} more don't fit the model's {model.context_length}"
+        )
+    if not 0 <= min(prompt) <= max(prompt) < model.tokenizer.vocab_size:
+        raise InputError(f"a prompt has token ids outside the vocabulary of {model.tokenizer.vocab_size}")

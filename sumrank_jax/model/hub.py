@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 
 from sumrank_jax.core.errors import ModelError
-from sumrank_jax.core.files import cache_folder, write_text
+from sumrank_jax.core.files import atomic_path, cache_folder, write_text
 from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.model import random
 
 DESCRIPTIONS = (
     "config.json",
@@ -31,6 +32,8 @@ def locate(name: str, weights: bool = True) -> epath.Path:
 
     A model that was downloaded once opens without the network.
     """
+    if name.startswith(random.PREFIX):
+        return _made_once(("random", name), lambda folder: random.write_descriptions(name, folder))
     if epath.Path(name).is_dir():
         return epath.Path(name)
     repository, _, revision = name.partition("@")
@@ -49,6 +52,18 @@ def locate(name: str, weights: bool = True) -> epath.Path:
         raise ModelError(f"model {name!r} is no folder, and downloading it failed: {cause}") from None
     if files := [file for pattern in patterns for file in folder.glob(pattern)]:
         write_text(downloaded, "\n".join(map(str, files)))
+    return epath.Path(folder)
+
+
+def _made_once(key: Any, make: Callable[[Path], None]) -> epath.Path:
+    folder = cache_folder() / "models" / fingerprint(key)
+    if not folder.exists():
+        try:
+            with atomic_path(folder) as temporary:
+                make(Path(temporary))
+        except OSError:
+            if not folder.exists():  # otherwise another process made it meanwhile
+                raise
     return epath.Path(folder)
 
 
@@ -76,8 +91,7 @@ def content_fingerprint(files: Sequence[epath.Path]) -> str:
 
 def folder_fingerprint(folder: epath.Path) -> str:
     """A digest of a model's weights, configuration and tokenizer."""
-    descriptions = [folder / name for name in DESCRIPTIONS if (folder / name).exists()]
-    return content_fingerprint(descriptions + weight_files(folder))
+    return content_fingerprint([file for pattern in DESCRIPTIONS + WEIGHTS for file in sorted(folder.glob(pattern))])
 
 
 def _digest(file: epath.Path) -> str:

@@ -22,7 +22,9 @@ class Tokenizer:
         description = hub.read_json(folder, "tokenizer.json")
         self._control = {token["content"]: token["id"] for token in description["added_tokens"]}
         self._control_ids = frozenset(self._control.values())
-        self._control_pattern = re.compile(f"({'|'.join(map(re.escape, sorted(self._control, key=len, reverse=True)))})")
+        self._control_pattern = re.compile(
+            f"({'|'.join(map(re.escape, sorted(self._control, key=len, reverse=True)))})"
+        )
         plain = description | {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
         self._plain = tokenizers.Tokenizer.from_str(json.dumps(plain))
         self._config = hub.read_json(folder, "tokenizer_config.json")

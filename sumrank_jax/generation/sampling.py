@@ -1,0 +1,34 @@
+"""Choose each sequence's next token: greedily, or from the plain softmax with no top-k, top-p or penalty."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class Choice(NamedTuple):
+    temperatures: Any  # [slots, members]; 0 is greedy
+    seeds: Any  # [slots, members, 2] uint32
+    allowed: Any = None  # [slots, members, any number] of token ids, filled up with -1; all -1 allows every token
+
+
+def choose(logits: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
+    """Tokens and their log-probabilities, [slots, members]. A draw depends on its own seed and step alone."""
+    sampled = choice.temperatures > 0
+    logits = logits / jnp.where(sampled, choice.temperatures, 1)[..., None]
+    candidates = logits
+    if choice.allowed is not None:
+        ids = jnp.where(choice.allowed < 0, logits.shape[-1], choice.allowed)
+        allowed = jnp.put_along_axis(jnp.zeros(logits.shape, bool), ids, True, -1, inplace=False, mode="drop")
+        candidates = jnp.where(allowed | (choice.allowed[..., :1] < 0), logits, -jnp.inf)
+
+    def draw(logits: Array, seed: Array, step: Array) -> Array:
+        return jax.random.categorical(jax.random.fold_in(jax.random.wrap_key_data(seed), step), logits)
+
+    greedy = candidates.argmax(-1)
+    draws = jax.vmap(jax.vmap(draw, (0, 0, None)))
+    tokens = jax.lax.cond(
+        sampled.any(), lambda: jnp.where(sampled, draws(candidates, choice.seeds, steps), greedy), lambda: greedy
+    )
+    return tokens, jnp.take_along_axis(logits, tokens[..., None], -1)[..., 0] - jax.nn.logsumexp(logits, -1)

@@ -1,0 +1,73 @@
+"""Continuous batching: a prompt takes a slot as soon as one is free, and leaves it when its requests end.
+
+Every decision follows from the requests and the tokens so far, so all hosts of a pod launch the same steps.
+"""
+
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
+
+from sumrank_jax.generation.base import Request, Tokens
+from sumrank_jax.generation.slots import Prefix, Slots
+
+
+@dataclass
+class Draft:
+    """A request's completion while it is written."""
+
+    request: Request
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    probe_probability: float | None = None
+    allowed: Tokens | None = None
+    done: bool = False
+
+    def __post_init__(self) -> None:
+        self._look_ahead()
+
+    def append(self, token: int, logprob: float, stop_ids: Set[int]) -> None:
+        if not self.done:
+            self.tokens.append(token)
+            self.logprobs.append(logprob)
+            self.done = token in stop_ids and not self.request.ignore_stop
+            self._look_ahead()
+
+    def _look_ahead(self) -> None:
+        self.done = self.done or len(self.tokens) >= self.request.max_tokens
+        if self.request.constraint and not self.done:
+            self.allowed = self.request.constraint(tuple(self.tokens))
+            self.done = not self.allowed
+
+
+type Group = Sequence[Draft]  # they share a prompt
+
+
+def decode(arrivals: Iterator[tuple[Group, Prefix]], slots: Slots, stop_ids: Set[int], burst: int) -> Iterator[Group]:
+    """Write each group's drafts, and yield it when they are done. Up to `burst` steps run between looks at the tokens."""
+    active: dict[int, Group] = {}
+    waiting = next(arrivals, None)
+    while waiting or active:
+        while waiting:
+            requests = [draft.request for draft in waiting[0]]
+            if not all(draft.done for draft in waiting[0]):
+                if (slot := slots.vacancy(requests)) is None:
+                    break
+                slots.insert(slot, waiting[1], requests)
+                active[slot] = waiting[0]
+            else:
+                yield waiting[0]
+            waiting = None  # frees the last pass's arrays before the next pass runs
+            waiting = next(arrivals, None)
+        if active:
+            _advance(active, slots, stop_ids, burst)
+        for slot in [slot for slot, group in active.items() if all(draft.done for draft in group)]:
+            slots.release(slot)
+            yield active.pop(slot)
+
+
+def _advance(active: dict[int, Group], slots: Slots, stop_ids: Set[int], burst: int) -> None:
+    drafts = {(slot, member): draft for slot in active for member, draft in enumerate(active[slot]) if not draft.done}
+    allowed = {place: draft.allowed for place, draft in drafts.items() if draft.allowed}
+    left = max(draft.request.max_tokens - len(draft.tokens) for draft in drafts.values())
+    for tokens, logprobs in zip(*slots.advance(1 if allowed else min(burst, left), allowed), strict=True):
+        for place, draft in drafts.items():
+            draft.append(int(tokens[place]), float(logprobs[place]), stop_ids)

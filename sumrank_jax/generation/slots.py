@@ -1,0 +1,93 @@
+"""The host's side of decoding: which prompt holds which slot and pages."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+
+from sumrank_jax.generation import steps
+from sumrank_jax.generation.base import Request, Tokens
+from sumrank_jax.generation.sampling import Choice
+from sumrank_jax.model.buckets import bucket
+from sumrank_jax.model.forward import Weights
+from sumrank_jax.model.paged_attention import PAGE
+
+
+class Prefix(NamedTuple):
+    """A prompt after prefill. Its arrays are those of the pass that it was in, and no later call changes them."""
+
+    cache: steps.Cache  # [layers, rows, tokens, kv heads, size]
+    row: int
+    path: np.ndarray  # where in the row the prompt's tokens are
+
+
+def pages_needed(requests: Sequence[Request]) -> int:
+    """For requests that share a prompt, and so a slot."""
+    longest = max(request.max_tokens for request in requests)
+    return -(-(len(requests[0].prompt) - 1 + longest * len(requests)) // PAGE)
+
+
+class Slots:
+    """Sequences that are being decoded. Each slot has `members` requests with one prompt."""
+
+    def __init__(self, weights: Weights, mesh: Mesh, dtype: DTypeLike, slots: int, members: int, pages: int) -> None:
+        self.weights, self.mesh = weights, mesh
+        with jax.set_mesh(mesh):
+            self._pool = steps.empty_pool(steps.pool_shape(weights.decoder.config, pages), dtype)
+        self._tokens = np.zeros((slots, members), np.int32)
+        self._occupancy = steps.Occupancy(
+            np.full(pages, -1, np.int32), *(np.zeros(n, np.int32) for n in (pages, slots, slots))
+        )
+        self._choice = Choice(np.zeros((slots, members), np.float32), np.zeros((slots, members, 2), np.uint32))
+
+    def vacancy(self, requests: Sequence[Request]) -> int | None:
+        """A free slot, if there is one and the pages for these requests are free too."""
+        owners = self._occupancy.owners
+        free = np.setdiff1d(np.arange(len(self._tokens)), owners)
+        return int(free[0]) if len(free) and (owners < 0).sum() >= pages_needed(requests) else None
+
+    def insert(self, slot: int, prefix: Prefix, requests: Sequence[Request]) -> None:
+        owners, offsets, prefilled, written = self._occupancy
+        pages = np.flatnonzero(owners < 0)[: pages_needed(requests)]
+        owners[pages], offsets[pages] = slot, np.arange(len(pages)) * PAGE
+        prefilled[slot], written[slot] = len(prefix.path) - 1, 0
+        for member, request in enumerate(requests):
+            self._tokens[slot, member] = request.prompt[-1]
+            self._choice.temperatures[slot, member] = request.temperature
+            self._choice.seeds[slot, member] = divmod(request.seed % 2**64, 2**32)
+        most = -(-prefix.cache[0].shape[2] // PAGE)  # the same shapes for every prompt of a pass
+        paths, filled = np.resize(prefix.path, (most, PAGE)), -(-prefilled[slot] // PAGE)
+        with jax.set_mesh(self.mesh):
+            self._pool = steps.insert(self._pool, prefix.cache, prefix.row, paths, np.resize(pages, most), filled)
+
+    def release(self, slot: int) -> None:
+        self._occupancy.owners[self._occupancy.owners == slot] = -1
+        self._choice.temperatures[slot] = 0
+
+    def advance(
+        self, count: int = 1, allowed: Mapping[tuple[int, int], Tokens] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Tokens and log-probabilities [count, slots, members] of `count` steps, which run without waiting for the host.
+
+        `allowed` limits the tokens of the (slot, member) pairs in it.
+        """
+        choice, outputs = self._choice._replace(allowed=self._dense(allowed) if allowed else None), []
+        with jax.set_mesh(self.mesh):
+            tokens = jax.device_put(self._tokens, jax.NamedSharding(self.mesh, jax.P()))
+            for ahead in range(count):
+                occupancy = self._occupancy._replace(steps=self._occupancy.steps + ahead)
+                self._pool, tokens, logprobs = steps.step(self.weights, self._pool, tokens, occupancy, choice)
+                outputs.append((tokens, logprobs))
+        all_tokens, all_logprobs = map(np.stack, zip(*jax.device_get(outputs), strict=True))
+        self._tokens = all_tokens[-1].copy()
+        self._occupancy.steps[np.isin(np.arange(len(self._tokens)), self._occupancy.owners)] += count
+        return all_tokens, all_logprobs
+
+    def _dense(self, allowed: Mapping[tuple[int, int], Tokens]) -> np.ndarray:
+        dense = np.full((*self._tokens.shape, bucket(max(map(len, allowed.values())), 32, steps=1)), -1, np.int32)
+        for place, tokens in allowed.items():
+            dense[place][: len(tokens)] = tokens
+        return dense

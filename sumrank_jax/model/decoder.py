@@ -1,0 +1,145 @@
+"""The one decoder (Qwen2.5, Qwen3, Llama) behind prefill, decoding and training.
+
+A new Decoder holds shapes alone; `weights.fill` gives it values. Its layers are one Layer whose arrays have a leading
+axis, so compile time doesn't grow with depth. What attention reads is the caller's business.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from sumrank_jax.model.config import DecoderConfig
+from sumrank_jax.model.precision import product
+from sumrank_jax.model.sharding import constrain
+
+# (carry, layer index, queries, keys, values), each [rows, tokens, heads, head size] -> (carry, mixed values, output)
+type Attend = Callable[[Any, Array, Array, Array, Array], tuple[Any, Array, Any]]
+type Updates = dict[str, Callable[[Array], Array]]  # an adapter's addition to each projection, by name
+
+
+def parameter(source: str, shape: tuple[int, ...], axes: tuple[str | None, ...], layers: int = 0) -> nnx.Param:
+    """`source` is the tensor's name in a checkpoint, with `{}` for the layer's number where `layers` are stacked."""
+    if layers:
+        shape, axes = (layers, *shape), (None, *axes)
+    return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32), source=source, axes=axes)
+
+
+class Linear(nnx.Module):
+    def __init__(self, source: str, shape: tuple[int, int], axes: tuple[str, str], layers: int, bias: bool = False):
+        self.weight = parameter(f"{source}.weight", shape, axes, layers)  # [out, in]
+        self.bias = parameter(f"{source}.bias", shape[:1], axes[:1], layers) if bias else None
+
+    def __call__(self, x: Array, dtype: jnp.dtype) -> Array:
+        y = product("bti,oi->bto", x, self.weight[...], dtype)
+        return y if self.bias is None else y + self.bias[...]
+
+
+class Norm(nnx.Module):
+    def __init__(self, source: str, size: int, epsilon: float, layers: int = 0):
+        self.weight = parameter(f"{source}.weight", (size,), (None,), layers)
+        self.epsilon = epsilon
+
+    def __call__(self, x: Array) -> Array:
+        return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.epsilon) * self.weight[...]
+
+
+class Layer(nnx.Module):
+    def __init__(self, config: DecoderConfig, dtype: jnp.dtype):
+        self.config, self.dtype = config, dtype
+        layers, width, mlp = config.layers, config.width, config.mlp_width
+        queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
+
+        def linear(name: str, shape: tuple[int, int], axes: tuple[str, str], bias: bool = False) -> Linear:
+            return Linear("model.layers.{}." + name, shape, axes, layers, bias)
+
+        def norm(name: str, size: int) -> Norm:
+            return Norm("model.layers.{}." + name, size, config.norm_epsilon, layers)
+
+        self.attention_norm = norm("input_layernorm", width)
+        self.q_proj = linear("self_attn.q_proj", (queries, width), ("heads", "width"), config.qkv_bias)
+        self.k_proj = linear("self_attn.k_proj", (keys, width), ("heads", "width"), config.qkv_bias)
+        self.v_proj = linear("self_attn.v_proj", (keys, width), ("heads", "width"), config.qkv_bias)
+        self.o_proj = linear("self_attn.o_proj", (width, queries), ("width", "heads"))
+        self.q_norm = norm("self_attn.q_norm", config.head_size) if config.qk_norm else None
+        self.k_norm = norm("self_attn.k_norm", config.head_size) if config.qk_norm else None
+        self.mlp_norm = norm("post_attention_layernorm", width)
+        self.gate_proj = linear("mlp.gate_proj", (mlp, width), ("mlp", "width"))
+        self.up_proj = linear("mlp.up_proj", (mlp, width), ("mlp", "width"))
+        self.down_proj = linear("mlp.down_proj", (width, mlp), ("width", "mlp"))
+
+    def heads(self, x: Array, angles: tuple[Array, Array], updates: Updates) -> tuple[Array, Array, Array]:
+        """The queries, already scaled for the softmax, and the keys and values of x."""
+        x = self.attention_norm(x).astype(self.dtype)
+        q, k, v = (
+            self._project(name, x, updates).reshape(*x.shape[:2], -1, self.config.head_size)
+            for name in ("q_proj", "k_proj", "v_proj")
+        )
+        if self.q_norm is not None and self.k_norm is not None:
+            q, k = self.q_norm(q), self.k_norm(k)
+        q, k = _rotate(q, *angles) * self.config.head_size**-0.5, _rotate(k, *angles)
+        return q.astype(self.dtype), k.astype(self.dtype), v.astype(self.dtype)
+
+    def finish(self, x: Array, mixed: Array, updates: Updates) -> Array:
+        """The layer's output, given what attention made of x."""
+        x += self._project("o_proj", mixed.reshape(*x.shape[:2], -1).astype(self.dtype), updates)
+        normed = self.mlp_norm(constrain(x, "batch", None, None)).astype(self.dtype)
+        hidden = jax.nn.silu(self._project("gate_proj", normed, updates)) * self._project("up_proj", normed, updates)
+        x += self._project("down_proj", constrain(hidden.astype(self.dtype), "batch", None, "mlp"), updates)
+        return constrain(x, "batch", None, None)
+
+    def _project(self, name: str, x: Array, updates: Updates) -> Array:
+        y = getattr(self, name)(x, self.dtype)
+        return y + updates[name](x) if name in updates else y
+
+
+class Decoder(nnx.Module):
+    def __init__(self, config: DecoderConfig, dtype: jnp.dtype, tokens: int):
+        """`dtype` is that of matrix products; `tokens` counts the embedding's rows that are real tokens."""
+        self.config, self.dtype, self.tokens = config, dtype, tokens
+        table = (config.vocab_size, config.width), ("vocab", "width")
+        self.embedding = parameter("model.embed_tokens.weight", *table)
+        self.layers = Layer(config, dtype)
+        self.norm = Norm("model.norm", config.width, config.norm_epsilon)
+        self.head = None if config.tied else parameter("lm_head.weight", *table)
+
+    def __call__(
+        self,
+        tokens: Array,
+        positions: Array,
+        attend: Attend,
+        carry: Any = None,
+        adapter: Any = None,
+        remat: bool = False,
+    ) -> tuple[Array, Any, Any]:
+        """The last layer's output [rows, tokens, width], attention's last carry, and its outputs stacked by layer."""
+        half = self.config.head_size // 2
+        turns = positions[..., None, None] * self.config.rope_theta ** (-jnp.arange(half) / half)
+        angles = jnp.cos(turns), jnp.sin(turns)
+
+        def run(state: tuple[Array, Any], inputs: tuple[Array, Layer, Any]) -> tuple[tuple[Array, Any], Any]:
+            (x, carry), (index, layer, adapter) = state, inputs
+            updates = {} if adapter is None else adapter.updates(self.dtype)
+            carry, mixed, output = attend(carry, index, *layer.heads(x, angles, updates))
+            return (layer.finish(x, mixed, updates), carry), output
+
+        x = constrain(self.embedding[...][tokens].astype(jnp.float32), "batch", None, None)
+        inputs = jnp.arange(self.config.layers), self.layers, adapter
+        (x, carry), outputs = jax.lax.scan(jax.checkpoint(run, prevent_cse=False) if remat else run, (x, carry), inputs)
+        return x, carry, outputs
+
+    def logits(self, x: Array) -> Array:
+        """[rows, tokens, vocabulary]. Rows of the embedding that are no token get no probability."""
+        head = self.embedding if self.head is None else self.head
+        logits = constrain(product("bti,vi->btv", self.norm(x), head[...], self.dtype), "batch", None, "vocab")
+        if self.tokens < self.config.vocab_size:
+            logits = jnp.where(jnp.arange(self.config.vocab_size) < self.tokens, logits, -jnp.inf)
+        return logits
+
+
+def _rotate(x: Array, cos: Array, sin: Array) -> Array:
+    first, second = jnp.split(x, 2, -1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)

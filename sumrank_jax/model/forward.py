@@ -1,0 +1,75 @@
+"""The decoder's pass over packed rows, which prefill, scoring, SFT and GRPO all use."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from sumrank_jax.model.attention import attention, forest_mask
+from sumrank_jax.model.decoder import Decoder
+from sumrank_jax.model.lora import Adapter
+from sumrank_jax.model.packing import Rows
+from sumrank_jax.model.sharding import constrain
+
+LOGITS_AT_ONCE = 512  # tokens of a row; with Qwen's vocabulary each takes 0.6 MB
+
+
+class Weights(NamedTuple):
+    """An argument of every compiled step, so adapters share a base and new weights need no new program."""
+
+    decoder: Decoder
+    adapter: Adapter | None = None
+
+
+class Past(NamedTuple):
+    """The keys and values, [layers, room, kv heads, size], of `length` tokens that come before every row."""
+
+    keys: Array
+    values: Array
+    length: Array
+
+
+def forward(
+    weights: Weights, rows: Rows, past: Past | None = None, cache: DTypeLike | None = None, remat: bool = False
+) -> tuple[Array, tuple[Array, Array] | None]:
+    """Hidden states and, given a `cache` type, the keys and values [layers, rows, past room + length, kv heads, size]."""
+    count, length = rows.tokens.shape
+    ends = constrain(rows.ends, "batch", None)
+    if past is not None:
+        room = past.keys.shape[1]
+        before = jnp.where(jnp.arange(room) < past.length, room + length, 0)
+        ends = jnp.concatenate([jnp.broadcast_to(before, (count, room)), ends + room], 1)
+    mask = forest_mask(ends, length)
+
+    def after(earlier: Array, own: Array) -> Array:
+        return jnp.concatenate([jnp.broadcast_to(earlier.astype(own.dtype), (count, *earlier.shape)), own], 1)
+
+    def attend(_: None, layer: Array, q: Array, k: Array, v: Array) -> tuple[None, Array, tuple[Array, ...] | None]:
+        if past is not None:
+            k, v = after(past.keys[layer], k), after(past.values[layer], v)
+        kept = (
+            None if cache is None else tuple(constrain(x.astype(cache), "batch", None, "heads", None) for x in (k, v))
+        )
+        return None, attention(q, k, v, mask), kept
+
+    hidden, _, kept = weights.decoder(rows.tokens, rows.positions, attend, adapter=weights.adapter, remat=remat)
+    return hidden, kept
+
+
+def target_logprobs(decoder: Decoder, hidden: Array, rows: Rows, temperature: float | Array = 1.0) -> Array:
+    """[rows, scored]. Logits are made for the scored tokens alone, a bounded number at a time."""
+
+    def score(part: tuple[Array, Array]) -> Array:
+        x, targets = part
+        logits = decoder.logits(x)
+        logits = jnp.where(logits == -jnp.inf, logits, logits / temperature)
+        return jnp.take_along_axis(logits, targets[..., None], -1)[..., 0] - jax.nn.logsumexp(logits, -1)
+
+    count, scored = rows.targets.shape
+    wanted = jnp.take_along_axis(hidden, rows.sources[..., None], 1), rows.targets
+    if scored <= LOGITS_AT_ONCE:
+        return score(wanted) if scored else jnp.zeros((count, 0))
+    parts = jax.tree.map(lambda x: x.reshape(count, -1, LOGITS_AT_ONCE, *x.shape[2:]).swapaxes(0, 1), wanted)
+    return jax.lax.map(jax.checkpoint(score, prevent_cse=False), parts).swapaxes(0, 1).reshape(count, scored)

@@ -1,0 +1,78 @@
+"""Load a model by name: a Hugging Face checkpoint, a PEFT adapter, or what training wrote."""
+
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from etils import epath
+from jax.sharding import AbstractMesh, Mesh
+from jax.typing import DTypeLike
+
+from sumrank_jax.core.errors import ModelError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.model import hub, runtime
+from sumrank_jax.model.config import DecoderConfig
+from sumrank_jax.model.decoder import Decoder
+from sumrank_jax.model.forward import Weights
+from sumrank_jax.model.lora import Adapter, LoraSettings
+from sumrank_jax.model.precision import Precision, compute_dtype, storage_dtype
+from sumrank_jax.model.tokenizer import Tokenizer
+from sumrank_jax.model.weights import Tensors, fill, place, random_reader
+
+_DECODERS: weakref.WeakValueDictionary[Any, Decoder] = weakref.WeakValueDictionary()  # so that models share a base
+
+
+@dataclass(frozen=True)
+class Model:
+    weights: Weights
+    tokenizer: Tokenizer
+    mesh: Mesh
+    precision: Precision
+    fingerprint: str
+    metadata: Mapping[str, Any]
+
+
+def load_model(
+    name: str, mesh: Mesh, precision: Precision = "auto", adapter: str | None = None, dtype: DTypeLike | None = None
+) -> Model:
+    """`dtype` is the type of the decoder's weights, where that is not to follow `precision`."""
+    runtime.prepare()
+    folder = hub.locate(name)
+    if (folder / "adapter_config.json").exists():
+        if adapter:
+            raise ModelError(f"{name} is an adapter, so it can't take the adapter {adapter}")
+        base = hub.read_json(folder, "adapter_config.json")["base_model_name_or_path"]
+        return load_model(base, mesh, precision, name, dtype)
+    tokenizer, dtype = Tokenizer(folder), dtype or storage_dtype(precision)
+    shapes = decoder_shapes(tokenizer, precision, dtype, mesh)
+    identity = fingerprint(hub.folder_fingerprint(folder), str(shapes.dtype), str(storage_dtype(precision)), str(dtype))
+    if (decoder := _DECODERS.get((identity, mesh))) is None:
+        decoder = _DECODERS[identity, mesh] = _read(shapes, folder)
+    metadata = hub.read_json(folder, "sumrank.json", required=False)
+    model = Model(Weights(decoder), tokenizer, mesh, precision, identity, metadata)
+    return _adapt(model, hub.locate(adapter)) if adapter else model
+
+
+def decoder_shapes(tokenizer: Tokenizer, precision: Precision, dtype: DTypeLike, mesh: Mesh | AbstractMesh) -> Decoder:
+    """The decoder of the folder that holds `tokenizer`, without values."""
+    config = DecoderConfig.parse(hub.read_json(tokenizer.folder, "config.json"), str(tokenizer.folder))
+    return place(Decoder(config, compute_dtype(precision), tokenizer.vocab_size), dtype, mesh)
+
+
+def _adapt(model: Model, folder: epath.Path) -> Model:
+    settings = LoraSettings.from_peft(hub.read_json(folder, "adapter_config.json"), str(folder))
+    adapter = _read(place(Adapter(model.weights.decoder, settings), "float32", model.mesh), folder)
+    return replace(
+        model,
+        weights=Weights(model.weights.decoder, adapter),
+        fingerprint=fingerprint(model.fingerprint, hub.folder_fingerprint(folder)),
+        metadata=hub.read_json(folder, "sumrank.json", required=False),
+    )
+
+
+def _read[M: (Decoder, Adapter)](shapes: M, folder: epath.Path) -> M:
+    if (seed := hub.read_json(folder, "config.json", required=False).get("random_seed")) is not None:
+        return fill(shapes, random_reader(seed))
+    # Some checkpoints also store a tied head, or the rotary frequencies.
+    return fill(shapes, Tensors(folder).reader_for(shapes, spare=("lm_head.weight", "rotary_emb.inv_freq")))

@@ -1,0 +1,68 @@
+"""The device mesh, and the one table from an array's logical axes to the mesh's."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
+from pydantic import Field
+
+from sumrank_jax.core.errors import RecipeError
+from sumrank_jax.core.settings import Settings
+
+type Axes = Sequence[str | None]
+
+MESH_AXES = ("data", "fsdp", "tensor")
+RULES = {
+    "batch": ("data", "fsdp"),
+    "width": ("fsdp",),
+    "heads": ("tensor",),
+    "mlp": ("tensor",),
+    "vocab": ("tensor",),
+}
+
+
+class MeshSettings(Settings):
+    """Devices along each axis. One axis may be -1, which takes those that are left."""
+
+    data: int = Field(1, ge=-1)  # whole copies of the weights, each with its share of the batch
+    fsdp: int = Field(1, ge=-1)  # shares of the batch, and of the weights and optimizer state
+    tensor: int = Field(1, ge=-1)  # shares of each matrix product
+
+    def shape(self, devices: int) -> tuple[int, ...]:
+        sizes = (self.data, self.fsdp, self.tensor)
+        fixed = math.prod(size for size in sizes if size != -1)
+        if sizes.count(-1) > 1 or not 0 < fixed <= devices or (-1 in sizes and devices % fixed):
+            raise RecipeError(f"a mesh of {self} can't be made from {devices} device(s)")
+        return tuple(devices // fixed if size == -1 else size for size in sizes)
+
+    def build(self, devices: Sequence[jax.Device] | None = None) -> Mesh:
+        devices = devices or jax.devices()
+        shape = self.shape(len(devices))
+        return jax.make_mesh(shape, MESH_AXES, (AxisType.Auto,) * 3, devices=devices[: math.prod(shape)])
+
+
+def shards(axis: str, mesh: Mesh | AbstractMesh | None = None) -> int:
+    """Into how many parts a logical axis is split, on `mesh` or the current one."""
+    sizes = (mesh or jax.sharding.get_abstract_mesh()).shape
+    return math.prod(sizes.get(name, 1) for name in RULES[axis])
+
+
+def partition(shape: Sequence[int], axes: Axes, mesh: Mesh | AbstractMesh | None = None) -> PartitionSpec:
+    """An axis that the mesh doesn't divide, such as 9 heads over 2 devices, is left whole on each device."""
+
+    def split(size: int, axis: str | None) -> tuple[str, ...] | None:
+        return RULES[axis] if axis and shards(axis, mesh) > 1 and size % shards(axis, mesh) == 0 else None
+
+    return PartitionSpec(*(split(size, axis) for size, axis in zip(shape, axes, strict=True)))
+
+
+def is_sharded() -> bool:
+    return jax.sharding.get_abstract_mesh().size > 1
+
+
+def constrain(array: jax.Array, *axes: str | None) -> jax.Array:
+    """With no axes, the array is whole on every device, so that every host can read it."""
+    if not is_sharded():
+        return array
+    return jax.lax.with_sharding_constraint(array, partition(array.shape, axes or [None] * array.ndim))

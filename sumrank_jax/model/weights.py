@@ -1,0 +1,123 @@
+"""Move weights between safetensors files and a sharded mesh, one tensor at a time."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from flax import nnx
+from jax.sharding import AbstractMesh, Mesh, NamedSharding
+from jax.typing import DTypeLike
+from safetensors import SafetensorError, safe_open
+
+from sumrank_jax.core.errors import ModelError
+from sumrank_jax.model import hub
+from sumrank_jax.model.sharding import partition
+
+# (a tensor's name, its whole shape, the part wanted) -> that part
+type Read = Callable[[str, tuple[int, ...], tuple[slice, ...]], np.ndarray]
+
+
+class Tensors(Mapping[str, np.ndarray]):
+    """A folder's safetensors files, read only when asked and only as far as asked."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        self.folder = folder
+        self._files = {}
+        for file in hub.weight_files(folder):
+            try:
+                with safe_open(file, "numpy") as opened:
+                    self._files |= dict.fromkeys(opened.keys(), file)
+            except SafetensorError as error:
+                raise ModelError(f"{file} is damaged: {error}") from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        with safe_open(self._files[name], "numpy") as opened:
+            return opened.get_tensor(name)
+
+    def read(self, name: str, shape: tuple[int, ...], part: tuple[slice, ...]) -> np.ndarray:
+        with safe_open(self._files[name], "numpy") as opened:  # closed each time, so that read pages don't pile up
+            tensor = opened.get_slice(name)
+            if tuple(tensor.get_shape()) != shape:
+                raise ModelError(f"{self.folder}: {name} has shape {tensor.get_shape()}, but the config gives {shape}")
+            return tensor[part]
+
+    def reader_for(self, module: nnx.Module, spare: Sequence[str] = ()) -> Read:
+        """`read`, once it is clear that the module and the files hold the same tensors, but for `spare` endings."""
+        wanted = {name for weight in parameters(module) for name in sources(weight)}
+        unused = {name for name in self.keys() - wanted if not name.endswith(tuple(spare))}
+        for problem, names in (("lacks", wanted - self.keys()), ("has no use for", unused)):
+            if names:
+                raise ModelError(f"{self.folder}: the model {problem} {len(names)} tensor(s), such as {min(names)}")
+        return self.read
+
+
+def random_reader(seed: int) -> Read:
+    """Fresh weights, the same on any mesh. An adapter starts by changing nothing."""
+
+    def read(name: str, shape: tuple[int, ...], part: tuple[slice, ...]) -> np.ndarray:
+        if len(shape) == 1 or "lora_B" in name:
+            return np.full(shape, "norm" in name, np.float32)[part]
+        generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        return (generator.random(shape, np.float32)[part] * 2 - 1) * shape[1] ** -0.5
+
+    return read
+
+
+def parameters(module: nnx.Module) -> list[nnx.Param]:
+    return jax.tree.leaves(module, is_leaf=_is_parameter)
+
+
+def sources(weight: nnx.Param) -> list[str]:
+    return [weight.source.format(layer) for layer in range(weight.shape[0] if "{}" in weight.source else 1)]
+
+
+def map_parameters[M: nnx.Module](function: Callable[[nnx.Param], Any], module: M) -> M:
+    """A module in which each parameter's value is what `function` makes of the parameter."""
+    return jax.tree.unflatten(jax.tree.structure(module), map(function, parameters(module)))
+
+
+def place[M: nnx.Module](module: M, dtype: DTypeLike, mesh: Mesh | AbstractMesh) -> M:
+    """The module's shapes, with the type and sharding that its values will have."""
+
+    def shape(weight: nnx.Param) -> jax.ShapeDtypeStruct:
+        sharding = NamedSharding(mesh, partition(weight.shape, weight.axes, mesh))
+        return jax.ShapeDtypeStruct(weight.shape, dtype, sharding=sharding)
+
+    return map_parameters(shape, module)
+
+
+def fill[M: nnx.Module](placed: M, read: Read) -> M:
+    """Values for a placed module. The host holds one device's share of one parameter at a time."""
+
+    def load(weight: nnx.Param) -> jax.Array:
+        target, names = weight.get_value(), sources(weight)
+        shares = []
+        for device, index in target.sharding.addressable_devices_indices_map(target.shape).items():
+            share = np.empty(target.sharding.shard_shape(target.shape), target.dtype)
+            stacked = "{}" in weight.source
+            for name, out in zip(names, share if stacked else [share], strict=True):
+                out[...] = read(name, target.shape[stacked:], index[stacked:])
+            shares.append(jax.device_put(share, device).block_until_ready())
+        return jax.make_array_from_single_device_arrays(target.shape, target.sharding, shares)
+
+    return map_parameters(load, placed)
+
+
+def named_tensors(module: nnx.Module) -> Iterator[tuple[str, np.ndarray]]:
+    """Each tensor under its checkpoint name."""
+    for weight in parameters(module):
+        value = np.asarray(weight.get_value())
+        yield from zip(sources(weight), value if "{}" in weight.source else [value], strict=True)
+
+
+def _is_parameter(node: Any) -> bool:
+    return isinstance(node, nnx.Param)

@@ -1,0 +1,44 @@
+"""The slow, plain twin of the packed pass and the engine: one sequence, a full mask, no cache."""
+
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sumrank_jax.generation.local import LocalSettings
+
+CHECKPOINTS = Path(__file__).parent / "checkpoints"
+
+
+@functools.cache
+def tiny(name="qwen2", **settings):
+    return LocalSettings(name=str(CHECKPOINTS / name), **{"dtype": "float32"} | settings).build()
+
+
+def causal_logits(weights, tokens):
+    def attend(carry, layer, q, k, v):
+        return None, jax.nn.dot_product_attention(q, k, v, scale=1.0, is_causal=True), None
+
+    hidden, _, _ = weights.decoder(tokens, jnp.arange(tokens.shape[1])[None], attend, adapter=weights.adapter)
+    return weights.decoder.logits(hidden)
+
+
+_compiled = jax.jit(causal_logits)
+
+
+def plain_logits(weights, tokens):
+    padded = np.zeros((1, -(-len(tokens) // 512) * 512), np.int32)  # what follows a token can't change it
+    padded[0, : len(tokens)] = tokens
+    return np.asarray(_compiled(weights, padded))[0, : len(tokens)]
+
+
+def plain_logprobs(weights, prompt, continuation, temperature=1.0):
+    logits = plain_logits(weights, [*prompt, *continuation])[len(prompt) - 1 : -1].astype(np.float64) / temperature
+    return (logits - np.logaddexp.reduce(logits, -1, keepdims=True))[np.arange(len(continuation)), list(continuation)]
+
+
+def is_greedy(weights, prompt, continuation):
+    logits = plain_logits(weights, [*prompt, *continuation])[len(prompt) - 1 : -1]
+    return list(logits.argmax(-1)) == list(continuation)
