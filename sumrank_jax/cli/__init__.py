@@ -1,0 +1,45 @@
+"""The `sumrank` command.
+
+Each public module here is one command. Its `register(subparsers)` adds a parser and sets `command` on it, to a function
+of the parsed arguments. Modules import what is heavy inside that function, so that `--help` answers at once.
+"""
+
+import argparse
+import importlib
+import io
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from sumrank_jax.cli._terminal import one_line
+from sumrank_jax.core.errors import SumRankError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that can't show a document's script
+    try:
+        arguments = _parser().parse_args(argv)
+        arguments.command(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("sumrank: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
+        return 141
+    except (SumRankError, OSError) as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        print(f"sumrank: error: {one_line(cause)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="sumrank", description="Rerank long documents: summarize, then rank.")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in pkgutil.iter_modules(__path__):
+        if not module.name.startswith("_"):
+            importlib.import_module(f"{__name__}.{module.name}").register(subparsers)
+    return parser

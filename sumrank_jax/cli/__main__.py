@@ -1,0 +1,3 @@
+from sumrank_jax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,80 @@
+"""Queries, judgments and documents, from a BEIR folder or from ir_datasets."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from etils import epath
+
+from sumrank_jax.core.errors import InputError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.data.catalogue import CatalogueDataset
+from sumrank_jax.data.corpus import Corpus, FileCorpus
+from sumrank_jax.data.formats.trec import read_qrels, read_topics
+from sumrank_jax.data.records import Document, Qrels
+
+
+@dataclass(frozen=True)
+class Collection:
+    name: str
+    queries: dict[str, str] = field(repr=False)  # id -> text
+    qrels: Qrels = field(repr=False)
+    corpus: Corpus = field(repr=False)  # iterate over it to stream every document
+    prebuilt_index: str | None = None  # Pyserini's name for its index of this corpus
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(list(self.queries.items()), self.qrels, self.corpus.fingerprint)
+
+    def documents(self, ids: Sequence[str]) -> list[Document]:
+        found = self.corpus.find(ids)
+        for id in ids:
+            if id not in found:
+                raise InputError(f"{self.name} has no document {id!r}")
+        return [found[id] for id in ids]
+
+    def subset(self, query_ids: Iterable[str]) -> "Collection":
+        """The same corpus with only these queries, in this order."""
+        queries = {id: self.queries[id] for id in query_ids}
+        return replace(self, queries=queries, qrels={id: self.qrels[id] for id in queries if id in self.qrels})
+
+
+def open_collection(name: epath.PathLike, split: str | None = None, topics: epath.PathLike | None = None) -> Collection:
+    """`name` is a folder, one of `catalogue.NAMES` or an ir_datasets id.
+
+    A folder's split is "test" by default, and has the queries that it judges; a folder without qrels has them all.
+    A `topics` file takes the place of the collection's queries, and has no judgments.
+    """
+    folder = epath.Path(name)
+    if folder.is_dir() and (corpus := _find(folder, "corpus")):
+        queries, qrels = (read_topics(topics), {}) if topics else _read_split(folder, split)
+        return Collection(str(name), queries, qrels, FileCorpus(corpus))
+    try:
+        dataset = CatalogueDataset(str(name), split)
+    except InputError:
+        if folder.exists():
+            raise InputError(f"{name}: expected a folder with corpus.jsonl and queries.jsonl in it") from None
+        raise
+    queries, qrels = (read_topics(topics), {}) if topics else (dataset.queries(), dataset.qrels())
+    return Collection(str(name), queries, qrels, dataset, dataset.prebuilt_index)
+
+
+def _read_split(folder: epath.Path, split: str | None) -> tuple[dict[str, str], Qrels]:
+    if not (queries_path := _find(folder, "queries")):
+        raise InputError(f"{folder}: the folder has no queries.jsonl")
+    queries = read_topics(queries_path)
+    splits = sorted(path.name.partition(".")[0] for path in (folder / "qrels").glob("*.tsv*"))
+    if split is None and not splits:
+        return queries, {}
+    if not (qrels_path := _find(folder / "qrels", split := split or "test")):
+        raise InputError(f"{folder} has no split {split!r}: its qrels folder has {', '.join(splits) or 'none'}")
+    qrels = read_qrels(qrels_path)
+    for id in qrels:
+        if id not in queries:
+            raise InputError(f"{qrels_path}: query {id!r} is not in {queries_path}")
+    return {id: text for id, text in queries.items() if id in qrels}, qrels
+
+
+def _find(folder: epath.Path, stem: str) -> epath.Path | None:
+    paths = (folder / f"{stem}{suffix}" for suffix in (".jsonl", ".jsonl.gz", ".tsv", ".tsv.gz"))
+    return next((path for path in paths if path.exists()), None)

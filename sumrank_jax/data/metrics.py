@@ -1,0 +1,55 @@
+"""Evaluation by ir_measures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import ir_measures
+
+from sumrank_jax.core.errors import InputError
+from sumrank_jax.data.records import Qrels, Run
+
+DEFAULT_MEASURES = ("nDCG@10", "AP@100", "RR", "R@100")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    means: dict[str, float]  # measure, as it was asked for -> value
+    per_query: dict[str, dict[str, float]]  # measure -> query id -> value, in the order of the qrels
+
+
+def evaluate(qrels: Qrels, run: Run, measures: Sequence[str] = DEFAULT_MEASURES) -> Evaluation:
+    """Over the queries of `qrels`: one that the run lacks scores 0, and one without judgments is ignored."""
+    # trec_eval crashes on a query whose grades are all negative.
+    qrels = {query: row if max(row.values()) >= 0 else dict.fromkeys(row, 0) for query, row in qrels.items() if row}
+    if not qrels:
+        raise InputError("there are no judgments to evaluate with")
+    # Whole numbers that strictly fall: the evaluators reorder ties, and see a small gap as one.
+    scores = {
+        query: {id: float(len(ids) - rank) for rank, id in enumerate(ids)}
+        for query, ids in run.items()
+        if ids and query in qrels
+    }
+    if twice := next((query for query in scores if len(scores[query]) < len(run[query])), None):
+        id = next(id for id in run[twice] if run[twice].count(id) > 1)
+        raise InputError(f"document {id!r} is listed twice for query {twice!r}")
+    evaluation = Evaluation({}, {})
+    for name in measures:
+        # One call each: in a shared call, a measure can be given the gains of another.
+        measure = parse_measure(name)
+        result = ir_measures.calc([measure], qrels, scores)
+        values = {metric.query_id: float(metric.value) for metric in result.per_query}
+        evaluation.means[name] = float(result.aggregated[measure])
+        evaluation.per_query[name] = {query: values[query] for query in qrels if query in values}
+    return evaluation
+
+
+def parse_measure(name: str) -> ir_measures.Measure:
+    try:
+        measure = ir_measures.parse_measure(name)
+        # trec_eval ends the whole process on a cutoff of 0.
+        in_range = all(0 < measure.params.get(key, 1) < 2**31 for key in ("cutoff", "rel"))
+        if in_range and ir_measures.DefaultPipeline.supports(measure):
+            return measure
+    except (AssertionError, KeyError, NameError, TypeError, ValueError):
+        pass
+    raise InputError(f"unknown measure {name!r}: write it as ir_measures does, such as nDCG@10, AP@100 or RR(rel=2)")
