@@ -14,6 +14,9 @@ class Order:
     answers: int = 0  # permutations that an LLM wrote for this list
     repaired: int = 0  # those that were malformed
     unusable: int = 0  # those among the repaired with no valid identifier: a failure, not an order
+    # By input position, in 0..1, from a ranker that can judge a passage on its own. They need not follow the order.
+    probabilities: tuple[float, ...] | None = None
+    excerpts: tuple[str, ...] | None = None  # by input position: the block that earned each passage its score
 
 
 class Ranker(Protocol):

@@ -1,0 +1,69 @@
+"""Run an encoder over rows of any lengths, in few compiled shapes and with little padding."""
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from sumrank_jax.core.progress import progress
+from sumrank_jax.model import encoder, hub, runtime
+from sumrank_jax.model.buckets import bucket
+from sumrank_jax.model.encoder_tokenizer import EncoderTokenizer, Row
+from sumrank_jax.model.precision import Precision, compute_dtype
+
+_BATCHES_IN_FLIGHT = 4
+
+
+@jax.jit
+def _forward(network: Any, tokens: jax.Array, segments: jax.Array, visible: jax.Array) -> jax.Array:
+    return network(tokens, segments, visible)
+
+
+class BatchedEncoder[Head: (encoder.Classifier, encoder.Embedder)]:
+    def __init__(self, head: type[Head], name: str, precision: Precision) -> None:
+        runtime.prepare()
+        folder, dtype = hub.locate(name), compute_dtype(precision)
+        self.network: Head = encoder.load(head, folder, dtype)
+        self.tokenizer = EncoderTokenizer(folder)
+        self.fingerprint = f"{hub.folder_fingerprint(folder)}-{dtype}"
+        # A CPU is fastest when a batch stays in its cache.
+        self.batch_tokens = 640 if runtime.on_cpu() else 8192
+
+    def __call__(self, rows: Sequence[Row]) -> list[np.ndarray]:
+        """The network's output for each row. Outputs for each token include the padding's."""
+        outputs: dict[int, np.ndarray] = {}
+        running = collections.deque[tuple[list[int], jax.Array]]()
+
+        def collect() -> None:
+            members, output = running.popleft()
+            outputs.update(zip(members, np.asarray(output), strict=False))
+            bar.update(len(members))
+
+        with progress("encoding", len(rows), "text") as bar:
+            for members, shape in self._batches(rows):
+                running.append((members, _forward(self.network, *_pad([rows[i] for i in members], shape))))
+                if len(running) > _BATCHES_IN_FLIGHT:
+                    collect()
+            while running:
+                collect()
+        return [outputs[index] for index in range(len(rows))]
+
+    def _batches(self, rows: Sequence[Row]) -> Iterator[tuple[list[int], tuple[int, int]]]:
+        """Longest first. A length has one shape, and the next longest rows fill it."""
+        waiting = sorted(range(len(rows)), key=lambda index: len(rows[index].tokens))
+        while waiting:
+            length = min(bucket(len(rows[waiting[-1]].tokens), 32, steps=4), self.tokenizer.max_tokens)
+            count = max(1, self.batch_tokens // length)
+            yield waiting[-count:], (count, length)
+            del waiting[-count:]
+
+
+def _pad(rows: list[Row], shape: tuple[int, int]) -> tuple[np.ndarray, ...]:
+    tokens, segments, visible = np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape, bool)
+    for index, row in enumerate(rows):
+        tokens[index, : len(row.tokens)] = row.tokens
+        segments[index, row.first_segment : len(row.tokens)] = 1
+        visible[index, : row.visible] = True
+    return tokens, segments, visible

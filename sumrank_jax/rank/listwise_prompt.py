@@ -1,0 +1,99 @@
+"""The listwise prompt and its answer, `[5] > [1] > ...`: one format for ranking and for training a ranker."""
+
+import re
+import string
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+from pydantic import PositiveInt
+
+from sumrank_jax.core.errors import RecipeError
+from sumrank_jax.generation.base import Tokens
+from sumrank_jax.model.tokenizer import Tokenizer
+from sumrank_jax.rank.template import Template, fit
+
+TEMPLATE = """\
+Below are {count} passages, each after its identifier in square brackets. Order them by how well they answer the query.
+
+Query: {query}
+
+{passages}
+
+Query: {query}
+
+List all {count} identifiers, the most relevant first, in the form [] > [] > []. Write nothing else."""
+
+_LIKE_IDENTIFIER = re.compile(r"\[( ?(?:\d+|[A-Z]) ?)\]")
+
+
+class ListwisePromptSettings(Template):
+    required: ClassVar = ("query", "passages")
+
+    template: str = TEMPLATE
+    passage_tokens: PositiveInt = 300
+    identifiers: Literal["numbers", "letters"] = "numbers"  # letters are one token each, and stop at 26
+
+
+class ListwisePrompt:
+    """Prompts and answers for lists of up to `size` passages, which together fit `context_length`."""
+
+    def __init__(self, settings: ListwisePromptSettings, tokenizer: Tokenizer, context_length: int, size: int) -> None:
+        self.settings, self._tokenizer, self._context_length = settings, tokenizer, context_length
+        letters = settings.identifiers == "letters"
+        if letters and size > len(string.ascii_uppercase):
+            raise RecipeError(f"letters can't identify a window of {size} passages")
+        self._names = [string.ascii_uppercase[i] if letters else str(i + 1) for i in range(size)]
+        self._name_pattern = "[A-Z]" if letters else "[0-9]+"
+        self.opening = tokenizer.encode("[")
+        self._separator = tokenizer.encode(" > [")
+        self._entries = [tokenizer.encode(name) + tokenizer.encode("]") for name in self._names]
+
+    def encode(self, query: str, passages: Sequence[str]) -> list[int]:
+        def encode(texts: list[str]) -> list[int]:
+            lines = "\n".join(f"[{name}] {_plain(text)}" for name, text in zip(self._names, texts, strict=False))
+            return self.settings.encode(self._tokenizer, query=_plain(query), passages=lines, count=str(len(texts)))
+
+        room = self._context_length - self.answer_tokens(len(passages))
+        return fit(self._tokenizer, encode, passages, self.settings.passage_tokens, room)[0]
+
+    def answer(self, order: Sequence[int]) -> list[int]:
+        """The tokens that state `order`, without a stop token."""
+        tokens = [token for position in order for token in (*self._separator, *self._entries[position])]
+        return self.opening + tokens[len(self._separator) :]
+
+    def answer_tokens(self, count: int) -> int:
+        """Enough for a whole answer, with some words around it."""
+        return len(self.answer(range(count))) + 16
+
+    def first_choices(self, count: int) -> list[list[int]]:
+        """For each passage, the shortest tokens after `opening` that can only mean that it comes first."""
+        entries = self._entries[:count]
+        return [entry[:1] for entry in entries] if len({entry[0] for entry in entries}) == count else entries
+
+    def allowed(self, count: int, tokens: Tokens) -> list[int]:
+        """The tokens that can follow `tokens` in a valid answer; none once it is whole."""
+        left, rest, lead = self._entries[:count], list(tokens), self.opening
+        while left:
+            written = next((entry for entry in left if rest[: len(lead) + len(entry)] == lead + entry), None)
+            if written is None:
+                return sorted({way[len(rest)] for entry in left if (way := lead + entry)[: len(rest)] == rest})
+            left.remove(written)
+            rest, lead = rest[len(lead) + len(written) :], self._separator
+        return []
+
+    def parse(self, answer: str, count: int) -> tuple[list[int], Literal["valid", "repaired", "unusable"]]:
+        """The order that `answer` states. Unknown and repeated identifiers are dropped, and missing ones follow."""
+        names = re.findall(rf"\[\s*({self._name_pattern})\s*\]", answer)
+        if not names and re.fullmatch(rf"\W*+(?:(?>{self._name_pattern})(?:\W++|$))+", answer):  # 2 > 1, not prose
+            names = re.findall(self._name_pattern, answer)
+        known = {name: position for position, name in enumerate(self._names[:count])}
+        stated = [known[name] for name in dict.fromkeys(names) if name in known]
+        order = stated + [position for position in range(count) if position not in stated]
+        if not stated:
+            return order, "unusable"
+        return order, "valid" if len(names) == len(stated) == count else "repaired"
+
+
+def _plain(text: str) -> str:
+    """`text` on one line, with nothing in it that looks like an identifier."""
+    return _LIKE_IDENTIFIER.sub(r"(\1)", " ".join(text.split()))

@@ -1,0 +1,45 @@
+"""What the parts that run on a language model have in common."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from sumrank_jax.core.errors import RecipeError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.core.settings import Settings
+from sumrank_jax.generation.base import Ability, LanguageModel
+from sumrank_jax.generation.settings import ModelSettings
+
+
+class Options(Settings):
+    """How a part uses its model, whichever model that is."""
+
+    def needs(self) -> dict[Ability, str]:
+        """Each ability that the model must have, with the setting that asks for it."""
+        return {}
+
+    def check(self, abilities: frozenset[Ability]) -> None:
+        for ability, setting in self.needs().items():
+            if ability not in abilities:
+                raise RecipeError(f"{setting} needs a model that can {ability}, and this back end can't")
+
+    def fingerprint(self, model: LanguageModel, *more: Any) -> str:
+        return fingerprint(model.fingerprint, model.context_length, self.model_dump(exclude={"kind", "model"}), *more)
+
+
+class WithModel(Options):
+    """Options as a recipe has them: with the model, which is checked before anything is downloaded."""
+
+    model: ModelSettings
+
+    @model_validator(mode="after")
+    def _check_model(self) -> Self:
+        self.check(self.model.abilities)
+        return self
+
+
+def learned_prompt[Prompt: Settings](model: LanguageModel, schema: type[Prompt]) -> Prompt:
+    """The prompt that `model` was trained with, or else the default one."""
+    learned = model.metadata.get("prompt") or {}
+    # A model that was trained for another job carries that job's prompt, which has other keys.
+    return schema.model_validate(learned if learned.keys() <= schema.model_fields.keys() else {})

@@ -1,0 +1,74 @@
+"""The LLM summarizer: a query-aware summary of each document, or a refusal."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from sumrank_jax.core.errors import RecipeError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.generation.base import Ability, Completion, LanguageModel, Request
+from sumrank_jax.rank.options import Options, WithModel, learned_prompt
+from sumrank_jax.summarize.base import Pair, Summary
+from sumrank_jax.summarize.prompt import Prompt, PromptSettings
+from sumrank_jax.summarize.refusal import REFUSAL, is_refusal
+
+
+class SummaryOptions(Options):
+    prompt: PromptSettings | None = None  # the one that the model learned, or else the default
+    max_tokens: PositiveInt = 256
+    temperature: NonNegativeFloat = 0.0
+    seed: int = 0
+    refusal_probability: bool | None = None  # whether to measure it; by default, where the back end can
+    screen_above: float | None = Field(None, ge=0, le=1)  # refuse without decoding, if a refusal is more probable
+
+    def needs(self) -> dict[Ability, str]:
+        needs: dict[Ability, str] = {"sample": "temperature"} if self.temperature else {}
+        if self.refusal_probability:
+            needs["score"] = "refusal_probability"
+        if self.screen_above is not None:
+            needs["score"] = "screen_above"
+        return needs
+
+
+class LLMSummarizerSettings(SummaryOptions, WithModel):
+    kind: Literal["llm"] = "llm"
+
+    def build(self) -> "LLMSummarizer":
+        return LLMSummarizer(self.model.build(), self)
+
+
+class LLMSummarizer:
+    def __init__(self, model: LanguageModel, options: SummaryOptions | None = None) -> None:
+        self.model, self.options = model, options or SummaryOptions()
+        self.options.check(model.abilities)
+        probed = self.options.refusal_probability is not False or self.options.screen_above is not None
+        self._probe = model.tokenizer.encode(REFUSAL) if probed and "score" in model.abilities else []
+        self._skip_above = 1.0 if self.options.screen_above is None else self.options.screen_above
+        room = model.context_length - max(self.options.max_tokens, len(self._probe))
+        if room <= 0:
+            raise RecipeError(f"max_tokens leaves no room for a prompt in a context of {model.context_length} tokens")
+        self.prompt = Prompt(self.options.prompt or learned_prompt(model, PromptSettings), model.tokenizer, room)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.options.fingerprint(self.model, "summarizer", self.prompt.settings, self._probe)
+
+    def summarize(self, pairs: Sequence[Pair]) -> list[Summary]:
+        requests = [self._request(prompt) for prompt in self.prompt.encode(pairs)]
+        return [self._summary(completion) for completion in self.model.generate(requests)]
+
+    def _request(self, prompt: list[int]) -> Request:
+        options = self.options
+        seed = int(fingerprint(options.seed, prompt)[:7], 16) if options.temperature else 0
+        return Request(
+            prompt, options.max_tokens, options.temperature, seed, probe=self._probe, skip_above=self._skip_above
+        )
+
+    def _summary(self, completion: Completion) -> Summary:
+        probability = completion.probe_probability
+        if probability is not None and probability > self._skip_above:
+            return Summary(REFUSAL, True, None, probability)
+        text = self.model.tokenizer.decode(completion.tokens).strip()
+        refused = is_refusal(text)
+        return Summary(REFUSAL if refused else text, refused, completion.tokens, probability)
