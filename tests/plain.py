@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sumrank_jax.generation.local import LocalSettings
+from sumrank_jax.model.decoder import run_layers
 
 CHECKPOINTS = Path(__file__).parent / "checkpoints"
 
@@ -19,9 +20,10 @@ def tiny(name="qwen2", **settings):
 
 def causal_logits(weights, tokens):
     def attend(carry, layer, q, k, v):
-        return None, jax.nn.dot_product_attention(q, k, v, scale=1.0, is_causal=True), None
+        return None, lambda: jax.nn.dot_product_attention(q, k, v, scale=1.0, is_causal=True), None
 
-    hidden, _, _ = weights.decoder(tokens, jnp.arange(tokens.shape[1])[None], attend, adapter=weights.adapter)
+    x, angles = weights.decoder.embed(tokens, jnp.arange(tokens.shape[1])[None])
+    hidden, _, _ = run_layers(weights.decoder.layers, weights.adapter, x, angles, attend)
     return weights.decoder.logits(hidden)
 
 

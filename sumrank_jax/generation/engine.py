@@ -22,13 +22,13 @@ from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.forward import Past
 from sumrank_jax.model.loading import Model
 from sumrank_jax.model.packing import CPU_ROW, LENGTH_UNIT, Family, common_length, pack
-from sumrank_jax.model.paged_attention import CPU_PAGES_AT_ONCE
 from sumrank_jax.model.precision import storage_dtype
 from sumrank_jax.model.runtime import on_cpu
 from sumrank_jax.model.sharding import shards
 from sumrank_jax.model.tokenizer import Tokenizer
 
 ABILITIES: frozenset[Ability] = frozenset(["sample", "constrain", "score"])
+PAGE_UNIT = 16  # a pool's pages number a multiple of it
 MAX_MEMBERS = 16  # requests with one prompt that share its slot
 
 
@@ -92,10 +92,10 @@ class Engine:
     def slots(self, count: int, members: int, pages: int, at_least: int) -> Slots:
         """Room for `count` prompts in up to `pages` pages: fewer if the budget says so, but never below `at_least`."""
         weights, mesh, dtype = self.model.weights, self.model.mesh, storage_dtype(self.model.precision)
-        unit = math.lcm(CPU_PAGES_AT_ONCE, shards("batch", mesh))
+        unit = math.lcm(PAGE_UNIT, shards("batch", mesh))
         page_bytes = 2 * math.prod(steps.pool_shape(weights.decoder.config, 1)) * dtype.itemsize
         budget = max(int(self._cache_bytes // page_bytes) // unit * unit, bucket(at_least, unit, steps=1))
-        return Slots(weights, mesh, dtype, count, members, min(budget, bucket(pages, unit, steps=1 if on_cpu() else 4)))
+        return Slots(weights, mesh, dtype, count, members, min(budget, bucket(pages, unit)))
 
     def prefill(self, families: Sequence[Family], keep: bool = True) -> Iterator[tuple[int, Any, list[float]]]:
         """Each family's index, Prefix (if kept) and continuations' log-probabilities. A pass runs when it is reached."""

@@ -14,12 +14,13 @@ from sumrank_jax.generation.sampling import Choice
 from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.forward import Weights
 from sumrank_jax.model.paged_attention import PAGE
+from sumrank_jax.model.runtime import on_cpu
 
 
 class Prefix(NamedTuple):
     """A prompt after prefill. Its arrays are those of the pass that it was in, and no later call changes them."""
 
-    cache: steps.Cache  # [layers, rows, tokens, kv heads, size]
+    cache: steps.Cache  # [layers, rows, tokens, kv width]
     row: int
     path: np.ndarray  # where in the row the prompt's tokens are
 
@@ -34,9 +35,13 @@ class Slots:
     """Sequences that are being decoded. Each slot has `members` requests with one prompt."""
 
     def __init__(self, weights: Weights, mesh: Mesh, dtype: DTypeLike, slots: int, members: int, pages: int) -> None:
-        self.weights, self.mesh = weights, mesh
+        self.mesh = mesh
+        # A step multiplies few rows, so on a CPU widening the weights would cost more than slow bfloat16 does.
+        self._decoder = weights.decoder.multiplying_in(np.dtype(dtype)) if on_cpu() else weights.decoder
         with jax.set_mesh(mesh):
-            self._pool = steps.empty_pool(steps.pool_shape(weights.decoder.config, pages), dtype)
+            self._stacks = steps.stacks(Weights(self._decoder, weights.adapter))
+            shape = steps.pool_shape(weights.decoder.config, pages, len(self._stacks))
+            self._pool = [steps.empty_cache(shape, dtype) for _ in self._stacks]
         self._tokens = np.zeros((slots, members), np.int32)
         self._occupancy = steps.Occupancy(
             np.full(pages, -1, np.int32), *(np.zeros(n, np.int32) for n in (pages, slots, slots))
@@ -79,7 +84,9 @@ class Slots:
             tokens = jax.device_put(self._tokens, jax.NamedSharding(self.mesh, jax.P()))
             for ahead in range(count):
                 occupancy = self._occupancy._replace(steps=self._occupancy.steps + ahead)
-                self._pool, tokens, logprobs = steps.step(self.weights, self._pool, tokens, occupancy, choice)
+                self._pool, tokens, logprobs = steps.step(
+                    self._decoder, self._stacks, self._pool, tokens, occupancy, choice
+                )
                 outputs.append((tokens, logprobs))
         all_tokens, all_logprobs = map(np.stack, zip(*jax.device_get(outputs), strict=True))
         self._tokens = all_tokens[-1].copy()

@@ -6,21 +6,29 @@ the first too, is chosen by the same code.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
 from sumrank_jax.generation.sampling import Choice, choose
+from sumrank_jax.model.attention import MASKED
 from sumrank_jax.model.config import DecoderConfig
+from sumrank_jax.model.decoder import Angles, Decoder, Layer, run_layers
 from sumrank_jax.model.forward import Past, Weights, forward, target_logprobs
+from sumrank_jax.model.lora import Adapter
 from sumrank_jax.model.packing import Rows
 from sumrank_jax.model.paged_attention import PAGE, paged_attention
+from sumrank_jax.model.runtime import on_one_cpu
 from sumrank_jax.model.sharding import constrain
 
 type Cache = tuple[Array, Array]  # keys and values
+type Stack = tuple[Layer, Adapter | None]
+type Pool = list[Cache]  # for each stack of layers
 POOL_AXES = (None, "batch", "heads", None, None)
 
 
@@ -33,12 +41,36 @@ class Occupancy(NamedTuple):
     steps: Any  # [slots]: tokens that each member has written
 
 
-def pool_shape(config: DecoderConfig, pages: int) -> tuple[int, ...]:
-    return config.layers, pages, config.kv_heads, PAGE, config.head_size
+class _Plan(NamedTuple):
+    """What all layers of a step share."""
+
+    angles: Angles
+    owners: Array
+    bias: Array
+    page: Array  # [slots, members]: where each new token goes
+    offset: Array
+
+
+def stacks(weights: Weights) -> list[Stack]:
+    """The layers, in the groups that a step runs as one program.
+
+    XLA on a CPU copies a layer out of its stack before using it, which would double the time of a step. There, each
+    layer is a stack of its own, as a view of the same memory, and one small program runs once for each.
+    """
+    whole = weights.decoder.layers, weights.adapter
+    if not on_one_cpu():
+        return [whole]
+    leaves, structure = jax.tree.flatten(whole)
+    views = [[np.asarray(leaf)[i : i + 1] for leaf in leaves] for i in range(weights.decoder.config.layers)]
+    return [structure.unflatten(view) for view in jax.device_put(views, leaves[0].sharding, may_alias=True)]
+
+
+def pool_shape(config: DecoderConfig, pages: int, stacks: int = 1) -> tuple[int, ...]:
+    return config.layers // stacks, pages, config.kv_heads, PAGE, config.head_size
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def empty_pool(shape: tuple[int, ...], dtype: DTypeLike) -> Cache:
+def empty_cache(shape: tuple[int, ...], dtype: DTypeLike) -> Cache:
     return constrain(jnp.zeros(shape, dtype), *POOL_AXES), constrain(jnp.zeros(shape, dtype), *POOL_AXES)
 
 
@@ -48,39 +80,59 @@ def prefill(weights: Weights, rows: Rows, past: Past | None, cache: DTypeLike | 
     return kept, constrain(target_logprobs(weights.decoder, hidden, rows))
 
 
-@functools.partial(jax.jit, donate_argnames="pool")
-def insert(pool: Cache, prefilled: Cache, row: Array, paths: Array, pages: Array, count: Array) -> Cache:
-    """For each of the first `count` of `pages`, copy in the tokens that `paths` [pages, PAGE] lists in `row`."""
+def insert(pool: Pool, prefilled: Cache, row: int, paths: np.ndarray, pages: np.ndarray, count: int) -> Pool:
+    """Into each of the first `count` of `pages`, copy the tokens that `paths` [pages, PAGE] lists in `row`."""
+    return [_insert(cache, stack, prefilled, row, paths, pages, count) for stack, cache in enumerate(pool)]
+
+
+def step(
+    decoder: Decoder, stacks: list[Stack], pool: Pool, tokens: Array, occupancy: Occupancy, choice: Choice
+) -> tuple[Pool, Array, Array]:
+    """Feed `tokens` [slots, members]; give the next ones and their log-probabilities."""
+    (x, plan), written = _begin(decoder, tokens, occupancy), []
+    for stack, cache in zip(stacks, pool, strict=True):
+        x, cache = _run(stack, cache, x, plan)
+        written.append(cache)
+    return written, *_end(decoder, x, choice, occupancy.steps)
+
+
+@functools.partial(jax.jit, donate_argnames="cache")
+def _insert(cache: Cache, stack: int, prefilled: Cache, row: int, paths: Array, pages: Array, count: int) -> Cache:
+    layers, _, heads, _, size = cache[0].shape
 
     def copy(i: Array, pool: Array, source: Array) -> Array:
-        page = source[:, row, paths[i]].swapaxes(1, 2)
-        return constrain(pool.at[:, pages[i]].set(page), *POOL_AXES)
+        page = source[stack * layers + jnp.arange(layers)[:, None], row, paths[i]]
+        return constrain(pool.at[:, pages[i]].set(page.reshape(layers, PAGE, heads, size).swapaxes(1, 2)), *POOL_AXES)
 
-    return jax.lax.fori_loop(0, count, lambda i, pool: jax.tree.map(functools.partial(copy, i), pool, prefilled), pool)
+    return jax.lax.fori_loop(0, count, lambda i, old: jax.tree.map(functools.partial(copy, i), old, prefilled), cache)
 
 
-@functools.partial(jax.jit, donate_argnames="pool")
-def step(
-    weights: Weights, pool: Cache, tokens: Array, occupancy: Occupancy, choice: Choice
-) -> tuple[Cache, Array, Array]:
-    """Feed `tokens` [slots, members]; give the next ones and their log-probabilities."""
+@jax.jit
+def _begin(decoder: Decoder, tokens: Array, occupancy: Occupancy) -> tuple[Array, _Plan]:
     (slots, members), (owners, offsets, prefilled, steps) = tokens.shape, occupancy
     member = jnp.arange(members)
-    # Where each new token goes. An empty slot has no page, and its write is dropped.
-    written = (prefilled + steps * members)[:, None] + member
-    matches = (owners == jnp.arange(slots)[:, None, None]) & (offsets == (written // PAGE * PAGE)[..., None])
-    page = jnp.where(matches.any(-1), matches.argmax(-1), len(owners))
+    place = (prefilled + steps * members)[:, None] + member
+    matches = (owners == jnp.arange(slots)[:, None, None]) & (offsets == (place // PAGE * PAGE)[..., None])
+    page = jnp.where(matches.any(-1), matches.argmax(-1), len(owners))  # an empty slot's write is dropped
     beyond = (offsets - prefilled[owners])[:, None, None] + jnp.arange(PAGE)
     visible = (beyond < 0) | ((beyond % members == member[:, None]) & (beyond // members <= steps[owners, None, None]))
+    x, angles = decoder.embed(tokens, jnp.broadcast_to((prefilled + steps)[:, None], tokens.shape))
+    return x, _Plan(angles, owners, jnp.where(visible, 0, MASKED), page, place % PAGE)
 
-    def attend(pool: Cache, layer: Array, q: Array, k: Array, v: Array) -> tuple[Cache, Array, None]:
+
+@functools.partial(jax.jit, donate_argnames="cache")
+def _run(stack: Stack, cache: Cache, x: Array, plan: _Plan) -> tuple[Array, Cache]:
+    def attend(cache: Cache, layer: Array, q: Array, k: Array, v: Array) -> tuple[Cache, Callable[[], Array], None]:
         keys, values = (
-            constrain(old.at[layer, page, :, written % PAGE].set(new.astype(old.dtype), mode="drop"), *POOL_AXES)
-            for old, new in zip(pool, (k, v), strict=True)
+            constrain(old.at[layer, plan.page, :, plan.offset].set(new.astype(old.dtype), mode="drop"), *POOL_AXES)
+            for old, new in zip(cache, (k, v), strict=True)
         )
-        return (keys, values), paged_attention(q, keys, values, layer, owners, visible), None
+        return (keys, values), lambda: paged_attention(q, keys[layer], values[layer], plan.owners, plan.bias), None
 
-    positions = jnp.broadcast_to((prefilled + steps)[:, None], tokens.shape)
-    hidden, pool, _ = weights.decoder(tokens, positions, attend, pool, weights.adapter)
-    tokens, logprobs = choose(weights.decoder.logits(hidden), choice, steps)
-    return pool, constrain(tokens), constrain(logprobs)
+    return run_layers(*stack, x, plan.angles, attend, cache)[:2]
+
+
+@jax.jit
+def _end(decoder: Decoder, x: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
+    tokens, logprobs = choose(decoder.logits(x), choice, steps)
+    return constrain(tokens), constrain(logprobs)

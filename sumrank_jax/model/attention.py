@@ -16,7 +16,8 @@ from sumrank_jax.model.buckets import ladder
 from sumrank_jax.model.precision import product
 from sumrank_jax.model.sharding import is_sharded, partition, shards
 
-BLOCK = 128  # queries that are handled together; rows are a multiple of it, or shorter
+BLOCK = 256  # queries that are handled together, or half of it where that doesn't divide the row
+KEY_UNIT = 128
 MASKED = -1e30
 
 
@@ -27,7 +28,7 @@ class Mask(NamedTuple):
 
 
 def forest_mask(ends: Array, queries: int) -> Mask:
-    keys, block = ends.shape[1], min(BLOCK, queries)
+    keys, block = ends.shape[1], math.gcd(BLOCK, queries)
     starts = jnp.arange(keys - queries, keys, block)[:, None]
     seen = (jnp.arange(keys) < starts + block) & (ends[:, None] > starts)
     return Mask(ends, jnp.argsort(~seen, stable=True), seen.sum(-1))
@@ -52,7 +53,7 @@ def _by_row(q: Array, k: Array, v: Array, mask: Mask) -> Array:
 def _by_block(q: Array, k: Array, v: Array, mask: Mask) -> Array:
     """Each block of queries gathers the keys that it sees, so the work follows what is visible, not the row's square."""
     (queries, _, size), (keys, kv_heads, _), blocks = q.shape, k.shape, len(mask.counts)
-    widths = ladder(keys, BLOCK)
+    widths = ladder(keys, KEY_UNIT, steps=8)
     branches = [jax.checkpoint(functools.partial(_attend, width), prevent_cse=False) for width in widths]
     choices = (mask.counts[:, None] > jnp.array(widths)).sum(-1)
     indices = jnp.arange(keys - queries, keys).reshape(blocks, -1)

@@ -16,8 +16,10 @@ from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.precision import product
 from sumrank_jax.model.sharding import constrain
 
-# (carry, layer index, queries, keys, values), each [rows, tokens, heads, head size] -> (carry, mixed values, output)
-type Attend = Callable[[Any, Array, Array, Array, Array], tuple[Any, Array, Any]]
+# (carry, layer index, queries, keys, values), the last three [rows, tokens, heads, head size]
+# -> (carry, a function that gives the mixed values, an output to keep)
+type Attend = Callable[[Any, Array, Array, Array, Array], tuple[Any, Callable[[], Array], Any]]
+type Angles = tuple[Array, Array]  # the cosines and sines that rotate queries and keys
 type Updates = dict[str, Callable[[Array], Array]]  # an adapter's addition to each projection, by name
 
 
@@ -71,7 +73,7 @@ class Layer(nnx.Module):
         self.up_proj = linear("mlp.up_proj", (mlp, width), ("mlp", "width"))
         self.down_proj = linear("mlp.down_proj", (width, mlp), ("width", "mlp"))
 
-    def heads(self, x: Array, angles: tuple[Array, Array], updates: Updates) -> tuple[Array, Array, Array]:
+    def heads(self, x: Array, angles: Angles, updates: Updates) -> tuple[Array, Array, Array]:
         """The queries, already scaled for the softmax, and the keys and values of x."""
         x = self.attention_norm(x).astype(self.dtype)
         q, k, v = (
@@ -106,30 +108,15 @@ class Decoder(nnx.Module):
         self.norm = Norm("model.norm", config.width, config.norm_epsilon)
         self.head = None if config.tied else parameter("lm_head.weight", *table)
 
-    def __call__(
-        self,
-        tokens: Array,
-        positions: Array,
-        attend: Attend,
-        carry: Any = None,
-        adapter: Any = None,
-        remat: bool = False,
-    ) -> tuple[Array, Any, Any]:
-        """The last layer's output [rows, tokens, width], attention's last carry, and its outputs stacked by layer."""
+    def embed(self, tokens: Array, positions: Array) -> tuple[Array, Angles]:
         half = self.config.head_size // 2
         turns = positions[..., None, None] * self.config.rope_theta ** (-jnp.arange(half) / half)
-        angles = jnp.cos(turns), jnp.sin(turns)
-
-        def run(state: tuple[Array, Any], inputs: tuple[Array, Layer, Any]) -> tuple[tuple[Array, Any], Any]:
-            (x, carry), (index, layer, adapter) = state, inputs
-            updates = {} if adapter is None else adapter.updates(self.dtype)
-            carry, mixed, output = attend(carry, index, *layer.heads(x, angles, updates))
-            return (layer.finish(x, mixed, updates), carry), output
-
         x = constrain(self.embedding[...][tokens].astype(jnp.float32), "batch", None, None)
-        inputs = jnp.arange(self.config.layers), self.layers, adapter
-        (x, carry), outputs = jax.lax.scan(jax.checkpoint(run, prevent_cse=False) if remat else run, (x, carry), inputs)
-        return x, carry, outputs
+        return x, (jnp.cos(turns), jnp.sin(turns))
+
+    def multiplying_in(self, dtype: jnp.dtype) -> "Decoder":
+        """The same arrays, with another type for matrix products."""
+        return jax.tree.unflatten(jax.tree.structure(Decoder(self.config, dtype, self.tokens)), jax.tree.leaves(self))
 
     def logits(self, x: Array) -> Array:
         """[rows, tokens, vocabulary]. Rows of the embedding that are no token get no probability."""
@@ -138,6 +125,38 @@ class Decoder(nnx.Module):
         if self.tokens < self.config.vocab_size:
             logits = jnp.where(jnp.arange(self.config.vocab_size) < self.tokens, logits, -jnp.inf)
         return logits
+
+
+def run_layers(
+    layers: Layer,
+    adapter: Any,
+    x: Array,
+    angles: Angles,
+    attend: Attend,
+    carry: Any = None,
+    *,
+    remat: bool = False,
+    keys_only: bool = False,
+) -> tuple[Array, Any, Any]:
+    """The last layer's output [rows, tokens, width], attention's last carry, and its outputs stacked by layer.
+
+    With `keys_only` nobody reads the first of these, so the last layer stops at its keys and values.
+    """
+    count = layers.attention_norm.weight.shape[0]
+
+    def run(state: tuple[Array, Any], inputs: tuple[Array, Layer, Any]) -> tuple[tuple[Array, Any], Any]:
+        (x, carry), (index, layer, adapter) = state, inputs
+        updates = {} if adapter is None else adapter.updates(layer.dtype)
+        carry, mix, output = attend(carry, index, *layer.heads(x, angles, updates))
+
+        def finish() -> Array:
+            return layer.finish(x, mix(), updates)
+
+        return (jax.lax.cond(index < count - 1, finish, lambda: x) if keys_only else finish(), carry), output
+
+    body = jax.checkpoint(run, prevent_cse=False) if remat else run
+    (x, carry), outputs = jax.lax.scan(body, (x, carry), (jnp.arange(count), layers, adapter))
+    return x, carry, outputs
 
 
 def _rotate(x: Array, cos: Array, sin: Array) -> Array:

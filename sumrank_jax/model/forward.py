@@ -1,6 +1,7 @@
 """The decoder's pass over packed rows, which prefill, scoring, SFT and GRPO all use."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from sumrank_jax.model.attention import attention, forest_mask
-from sumrank_jax.model.decoder import Decoder
+from sumrank_jax.model.decoder import Decoder, run_layers
 from sumrank_jax.model.lora import Adapter
 from sumrank_jax.model.packing import Rows
 from sumrank_jax.model.sharding import constrain
@@ -24,7 +25,7 @@ class Weights(NamedTuple):
 
 
 class Past(NamedTuple):
-    """The keys and values, [layers, room, kv heads, size], of `length` tokens that come before every row."""
+    """The keys and values, [layers, room, kv width], of `length` tokens that come before every row."""
 
     keys: Array
     values: Array
@@ -34,7 +35,7 @@ class Past(NamedTuple):
 def forward(
     weights: Weights, rows: Rows, past: Past | None = None, cache: DTypeLike | None = None, remat: bool = False
 ) -> tuple[Array, tuple[Array, Array] | None]:
-    """Hidden states and, given a `cache` type, the keys and values [layers, rows, past room + length, kv heads, size]."""
+    """Hidden states and, given a `cache` type, the keys and values [layers, rows, past room + length, kv width]."""
     count, length = rows.tokens.shape
     ends = constrain(rows.ends, "batch", None)
     if past is not None:
@@ -44,17 +45,21 @@ def forward(
     mask = forest_mask(ends, length)
 
     def after(earlier: Array, own: Array) -> Array:
-        return jnp.concatenate([jnp.broadcast_to(earlier.astype(own.dtype), (count, *earlier.shape)), own], 1)
+        earlier = earlier.reshape(-1, *own.shape[2:]).astype(own.dtype)
+        return jnp.concatenate([jnp.broadcast_to(earlier, (count, *earlier.shape)), own], 1)
 
-    def attend(_: None, layer: Array, q: Array, k: Array, v: Array) -> tuple[None, Array, tuple[Array, ...] | None]:
+    def attend(_: None, layer: Array, q: Array, k: Array, v: Array) -> tuple[None, Callable[[], Array], Any]:
         if past is not None:
             k, v = after(past.keys[layer], k), after(past.values[layer], v)
-        kept = (
-            None if cache is None else tuple(constrain(x.astype(cache), "batch", None, "heads", None) for x in (k, v))
-        )
-        return None, attention(q, k, v, mask), kept
+        kept = None if cache is None else (keep(k), keep(v))
+        return None, lambda: attention(q, k, v, mask), kept
 
-    hidden, _, kept = weights.decoder(rows.tokens, rows.positions, attend, adapter=weights.adapter, remat=remat)
+    def keep(x: Array) -> Array:
+        return constrain(x.reshape(*x.shape[:2], -1).astype(cache), "batch", None, "heads")
+
+    x, angles = weights.decoder.embed(rows.tokens, rows.positions)
+    layers, unscored = weights.decoder.layers, rows.targets.size == 0
+    hidden, _, kept = run_layers(layers, weights.adapter, x, angles, attend, remat=remat, keys_only=unscored)
     return hidden, kept
 
 

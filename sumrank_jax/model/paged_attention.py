@@ -4,56 +4,47 @@ Pages are never gathered. Each page is scored against the queries of the slot th
 of a slot's pages are then merged, so the work follows the pages in use whatever the mix of lengths.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from sumrank_jax.model.attention import MASKED
 from sumrank_jax.model.precision import product
-from sumrank_jax.model.runtime import on_cpu
-from sumrank_jax.model.sharding import is_sharded
+from sumrank_jax.model.runtime import on_one_cpu
 
 PAGE = 128  # tokens
-CPU_PAGES_AT_ONCE = 16  # about what stays in a core's cache; a pool's pages number a multiple of it
 
 
-def paged_attention(q: Array, keys: Array, values: Array, layer: Array, owners: Array, visible: Array) -> Array:
-    """Attend within `layer` of the pool.
+def paged_attention(q: Array, keys: Array, values: Array, owners: Array, bias: Array) -> Array:
+    """The mixed values, in the shape of q.
 
     q: [slots, members, heads, size]
-    keys, values: [layers, pages, kv heads, PAGE, size]
+    keys, values: [pages, kv heads, PAGE, size]
     owners: [pages], each page's slot or -1
-    visible: [pages, members, PAGE]
+    bias: [pages, members, PAGE], MASKED where a member must not look
     """
-    (slots, members, _, size), (_, pages, kv_heads, _, _) = q.shape, keys.shape
+    pages = len(owners)
+    if not on_one_cpu() or pages < 32:
+        return _over(pages, q, keys, values, owners, bias)
+    # Pages are handed out from the front. Taking part of the pool copies it, which pays only for a small part.
+    parts = jnp.array([pages // 16, pages // 3])
+    last = jnp.where(owners >= 0, jnp.arange(pages), 0).max()
+    branches = [functools.partial(_over, part) for part in (pages // 16, pages // 3, pages)]
+    return jax.lax.switch((last >= parts).sum(), branches, q, keys, values, owners, bias)
+
+
+def _over(pages: int, q: Array, *by_page: Array) -> Array:
+    keys, values, owners, bias = (x[:pages] for x in by_page)
+    (slots, members, _, size), kv_heads = q.shape, keys.shape[1]
     grouped = q.reshape(slots, members, kv_heads, -1, size).swapaxes(1, 2)
-    bias = jnp.repeat(jnp.where(visible, 0, MASKED), grouped.shape[3], 1)[:, None]
-    by_page = grouped.reshape(slots, kv_heads, -1, size)[owners]
-
-    def partial_softmax(q: Array, k: Array, v: Array, bias: Array) -> tuple[Array, Array, Array]:
-        dtype = q.dtype if q.dtype == k.dtype else k.dtype  # widening the cache would cost more than the product
-        scores = product("nhqd,nhkd->nhqk", q, k, dtype) + bias
-        peaks = scores.max(-1, keepdims=True)
-        weights = jnp.exp(scores - peaks)
-        return product("nhqk,nhkd->nhqd", weights, v, dtype), weights.sum(-1, keepdims=True), peaks
-
-    def add_chunk(chunk: Array, parts: tuple[Array, ...]) -> tuple[Array, ...]:
-        first = chunk * CPU_PAGES_AT_ONCE
-        k, v = (x[layer, jax.ds(first, CPU_PAGES_AT_ONCE)] for x in (keys, values))
-        own_q, own_bias = (jax.lax.dynamic_slice_in_dim(x, first, CPU_PAGES_AT_ONCE) for x in (by_page, bias))
-        done = partial_softmax(own_q, k, v, own_bias)
-        return tuple(jax.lax.dynamic_update_slice_in_dim(*pair, first, 0) for pair in zip(parts, done, strict=True))
-
-    if on_cpu() and not is_sharded():
-        last = jnp.where(owners >= 0, jnp.arange(pages), 0).max()
-        empty = tuple(jnp.zeros((*by_page.shape[:-1], width)) for width in (size, 1, 1))
-        mixed, totals, peaks = jax.lax.fori_loop(0, last // CPU_PAGES_AT_ONCE + 1, add_chunk, empty)
-    else:
-        mixed, totals, peaks = partial_softmax(by_page, keys[layer], values[layer], bias)
-
+    scores = product("nhqd,nhkd->nhqk", grouped.reshape(slots, kv_heads, -1, size)[owners], keys, q.dtype)
+    scores += jnp.repeat(bias, grouped.shape[3], 1)[:, None]
     owned = owners == jnp.arange(slots)[:, None]
-    highest = jnp.where(owned[..., None, None, None], peaks, MASKED).max(1)
-    scales = jnp.exp(jnp.minimum(peaks - highest[owners], 0))
-    mixed, totals = (product("sn,nhqd->shqd", owned, x * scales, jnp.float32) for x in (mixed, totals))
+    peaks = jnp.where(owned[..., None, None], scores.max(-1), MASKED).max(1)
+    weights = jnp.exp(jnp.minimum(scores - peaks[owners, ..., None], 0))  # the bound is for pages that nobody owns
+    parts = product("nhqk,nhkd->nhqd", weights, values, q.dtype), weights.sum(-1, keepdims=True)
+    mixed, totals = (product("sn,nhqd->shqd", owned, part, jnp.float32) for part in parts)
     mixed /= jnp.maximum(totals, 1e-30)  # an empty slot has no pages
     return mixed.reshape(grouped.shape).swapaxes(1, 2).reshape(q.shape)

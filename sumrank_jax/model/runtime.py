@@ -28,3 +28,8 @@ def keep_freed_memory() -> None:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def on_one_cpu() -> bool:
+    """Whether the current mesh, if any, is a single CPU device."""
+    return on_cpu() and jax.sharding.get_abstract_mesh().size <= 1

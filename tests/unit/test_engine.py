@@ -92,11 +92,11 @@ def test_a_probe_is_scored_and_can_skip_decoding():
 def test_new_lengths_and_new_weights_compile_nothing():
     engine = tiny()
     engine.generate([Request(text(70, 0), 4)])
-    compiled = [step._cache_size() for step in (steps.prefill, steps.insert, steps.step)]
+    compiled = [step._cache_size() for step in (steps.prefill, steps._insert, steps._run, steps._end)]
     changed = Engine(dataclasses.replace(engine.model, weights=jax.tree.map(lambda x: x * 2, engine.model.weights)))
     for length in (3, 64, 127):
         changed.generate([Request(text(length, 0), length // 8 + 1)])
-    assert [step._cache_size() for step in (steps.prefill, steps.insert, steps.step)] == compiled
+    assert [step._cache_size() for step in (steps.prefill, steps._insert, steps._run, steps._end)] == compiled
 
 
 @pytest.mark.parametrize(("prompt", "cause"), [([1] * 8190, "don't fit"), ([], "at least one"), ([259], "vocabulary")])
