@@ -12,7 +12,7 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 
-from sumrank_jax.cli._terminal import one_line
+from sumrank_jax.cli._terminal import note
 from sumrank_jax.core.errors import SumRankError
 
 
@@ -24,14 +24,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.command(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        print("sumrank: interrupted", file=sys.stderr)
+        note("interrupted")
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
         return 141
     except (SumRankError, OSError) as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-        print(f"sumrank: error: {one_line(cause)}", file=sys.stderr)
+        note(f"error: {cause}")
         return 1
     return 0
 

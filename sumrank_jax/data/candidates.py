@@ -7,8 +7,10 @@ from typing import Any
 
 from etils import epath
 
+from sumrank_jax.core.errors import InputError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.progress import progress
+from sumrank_jax.data.catalogue import is_known
 from sumrank_jax.data.collection import Collection, open_collection
 from sumrank_jax.data.first_stage import FirstStage
 from sumrank_jax.data.formats.trec import read_qrels
@@ -49,7 +51,10 @@ class RunCandidates(Sequence[Candidates]):
         if isinstance(index, slice):
             return RunCandidates(self._collection, dict(self._lists[index]))
         query_id, ids = self._lists[index]
-        documents = self._collection.documents(ids)
+        try:
+            documents = self._collection.documents(ids)
+        except InputError as error:
+            raise InputError(f"{error} (among the first stage's candidates for query {query_id!r})") from None
         judgments = self._collection.qrels.get(query_id, {})
         return Candidates(
             query_id,
@@ -88,6 +93,6 @@ def read_judgments(name: epath.PathLike, split: str | None = None) -> Qrels:
     path = epath.Path(name)
     if is_stored(path):
         return {each.query_id: each.judgments for each in read_candidates(path) if each.judged_ids}
-    if path.exists() and not path.is_dir():
-        return read_qrels(name)
-    return open_collection(name, split).qrels
+    if path.is_dir() or (not path.exists() and is_known(str(name))):
+        return open_collection(name, split).qrels
+    return read_qrels(name)

@@ -74,6 +74,12 @@ class CatalogueDataset:
             raise InputError(f"{self.id}: ir_datasets could not get it: {error}") from error
 
 
+def is_known(name: str) -> bool:
+    import ir_datasets
+
+    return name in NAMES or name in set(ir_datasets.registry)
+
+
 def _dataset_id(name: str, split: str | None) -> str:
     if name not in NAMES:
         return name if split is None or name.endswith(f"/{split}") else f"{name}/{split}"

@@ -16,8 +16,8 @@ from sumrank_jax.data.records import Run
 
 
 class _Bm25(Settings):
-    k1: float = Field(bm25.K1, ge=0)
-    b: float = Field(bm25.B, ge=0, le=1)
+    k1: float = Field(default=bm25.K1, ge=0)
+    b: float = Field(default=bm25.B, ge=0, le=1)
 
     @property
     def fingerprint(self) -> str:

@@ -46,12 +46,12 @@ def own_index(corpus: Corpus) -> Path:
 def prebuilt_index(name: str) -> Path:
     """Downloaded once, into Pyserini's cache."""
     check_installed()  # before tens of gigabytes are fetched
-    from pyserini.util import download_prebuilt_index
-
     try:
+        from pyserini.util import download_prebuilt_index  # the import itself fetches Pyserini's list of indexes
+
         with redirect_stdout(sys.stderr):
             return Path(download_prebuilt_index(name))
-    except (AssertionError, OSError, ValueError) as error:
+    except (AssertionError, ImportError, OSError, ValueError) as error:
         raise InputError(f"{name}: not a folder, and Pyserini could not get an index of that name: {error}") from None
 
 
@@ -122,4 +122,6 @@ def _start_java() -> Any:
 
     system = autoclass("java.lang.System")
     system.setOut(system.err)  # stdout is for results
+    level = autoclass("org.apache.logging.log4j.Level")
+    autoclass("org.apache.logging.log4j.core.config.Configurator").setAllLevels("", level.ERROR)
     return autoclass

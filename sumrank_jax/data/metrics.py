@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import ir_measures
 
@@ -36,9 +37,9 @@ def evaluate(qrels: Qrels, run: Run, measures: Sequence[str] = DEFAULT_MEASURES)
     for name in measures:
         # One call each: in a shared call, a measure can be given the gains of another.
         measure = parse_measure(name)
-        result = ir_measures.calc([measure], qrels, scores)
+        result = ir_measures.evaluator([measure], qrels).calc(scores)
         values = {metric.query_id: float(metric.value) for metric in result.per_query}
-        evaluation.means[name] = float(result.aggregated[measure])
+        evaluation.means[name] = float(cast(dict, result.aggregated)[measure])
         evaluation.per_query[name] = {query: values[query] for query in qrels if query in values}
     return evaluation
 

@@ -147,7 +147,7 @@ def _fields(record_type: type) -> dict[str, _Field]:
     fields, hints = {}, get_type_hints(record_type)
     for field in dataclasses.fields(record_type):
         hint = getattr(hints[field.name], "__value__", hints[field.name])  # through a `type` alias
-        container = {list: list, tuple: tuple, Sequence: tuple}.get(get_origin(hint))  # type: ignore[arg-type]
+        container = {list: list, tuple: tuple, Sequence: tuple}.get(get_origin(hint))
         scalar, *others = {*get_args(hint)} - {...} if container else [hint]
         if others or scalar not in (str, int, bool, float):
             raise TypeError(f"{record_type.__name__}.{field.name}: {hint} can't be stored")

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import count
@@ -19,7 +19,7 @@ from sumrank_jax.core.files import atomic_path
 
 MAX_LINE_CHARACTERS = 250_000_000
 
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter] = cache(TypeAdapter)
 
 
 class Line(NamedTuple):
@@ -46,11 +46,20 @@ def is_gzipped(path: epath.PathLike) -> bool:
     return os.fspath(path).endswith(".gz")
 
 
+def is_stream(path: epath.PathLike) -> bool:
+    """A pipe or a device, which can be read only once and must not be replaced."""
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def link_target(path: epath.PathLike) -> epath.Path:
+    return epath.Path(os.path.realpath(path) if os.path.islink(path) else path)
+
+
 @contextmanager
 def open_bytes(path: epath.PathLike) -> Iterator[Any]:
     try:
         with epath.Path(path).open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if is_gzipped(path) else file  # type: ignore[arg-type]
+            yield gzip.GzipFile(fileobj=file) if is_gzipped(path) else file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: damaged gzip file: {error}") from None
 
@@ -79,13 +88,11 @@ def read_jsonl[T](path: epath.PathLike, schema: type[T]) -> Iterator[T]:
 
 
 def write_lines(path: epath.PathLike, lines: Iterable[str]) -> None:
-    """The file is opened before the first line is asked for, so a bad path costs no work."""
     with ExitStack() as stack:
-        target = os.path.realpath(path) if os.path.islink(path) else path
-        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must not be replaced
+        if is_stream(path):
             file: Any = stack.enter_context(open(path, "wb"))
         else:
-            file = stack.enter_context(stack.enter_context(atomic_path(target)).open("wb"))
+            file = stack.enter_context(stack.enter_context(atomic_path(link_target(path))).open("wb"))
         if is_gzipped(path):
             file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=file, mtime=0))
         for line in lines:

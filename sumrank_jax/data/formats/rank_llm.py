@@ -1,15 +1,19 @@
 """rank_llm's JSON lines: {"query": {"qid", "text"}, "candidates": [{"docid", "score", "doc": {...}}]}."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any
 
 from etils import epath
 from pydantic import BaseModel, BeforeValidator
 
+from sumrank_jax.core.errors import InputError
 from sumrank_jax.data.formats.fields import Id, TextFields
 from sumrank_jax.data.formats.lines import Line, read_lines
 from sumrank_jax.data.records import Document
+
+_SCORE_GAP = 1e-6  # wide enough for the 32-bit floats of trec_eval
 
 
 def _named_text(value: Any) -> Any:
@@ -36,13 +40,20 @@ class RerankRequest:
     query: str
     documents: list[Document]
 
-    def answer(self, changes: Sequence[tuple[int, Mapping[str, Any]]]) -> dict[str, Any]:
-        """The request as it was written, with its candidates in the order of these (index, fields to set)."""
+    def answer(self, hits: Sequence[tuple[int, float, str]]) -> dict[str, Any]:
+        """The request as it was written, in the order of these (index, score, summary). Other candidates follow."""
         fields = self.line.parse(dict)
-        return fields | {"candidates": [{**fields["candidates"][index], **change} for index, change in changes]}
+        rest = dict(enumerate(fields["candidates"]))
+        ranked = [rest.pop(index) | {"score": score, "summary": summary} for index, score, summary in hits]
+        candidates = ranked + [candidate | {"score": 0.0} for candidate in rest.values()]
+        # rank_llm writes these scores into TREC runs, where a tie would lose the order.
+        for before, candidate in pairwise(candidates):
+            candidate["score"] = min(candidate["score"], before["score"] - _SCORE_GAP)
+        return fields | {"candidates": candidates}
 
 
 def read_requests(path: epath.PathLike) -> Iterator[RerankRequest]:
+    line = None
     for line in read_lines(path):
         request = line.parse(_Request)
         documents: dict[str, Document] = {}
@@ -51,3 +62,5 @@ def read_requests(path: epath.PathLike) -> Iterator[RerankRequest]:
                 raise line.error(f"document {candidate.docid!r} is listed twice")
             documents[candidate.docid] = candidate.doc.document(candidate.docid)
         yield RerankRequest(line, request.query.text, list(documents.values()))
+    if line is None:
+        raise InputError(f"{path}: the file is empty")

@@ -152,8 +152,13 @@ def test_requests_keep_what_they_came_with(tmp_path):
     write_jsonl(tmp_path / "in.jsonl", [fields])
     (request,) = read_requests(tmp_path / "in.jsonl")
     assert request.documents == [Document("7", "one", "T"), Document("x", "two"), Document("y", "three")]
-    answer = request.answer([(2, {}), (0, {"score": 0.5})])
-    assert answer == fields | {"candidates": [candidates[2], candidates[0] | {"score": 0.5}]}
+    assert request.answer([(2, 0.5, "a"), (0, 0.5, "b")]) == fields | {
+        "candidates": [
+            candidates[2] | {"score": 0.5, "summary": "a"},
+            candidates[0] | {"score": 0.5 - 1e-6, "summary": "b"},
+            candidates[1] | {"score": 0.0},
+        ]
+    }
 
 
 @pytest.mark.parametrize(
