@@ -38,6 +38,7 @@ class Hit:
     score: float  # in 0..1, and never above the hit before
     summary: str
     refused: bool = False
+    cut: bool = False  # an LLM summarizer had room for only a part of the document
 
 
 @dataclass(frozen=True)
@@ -203,10 +204,12 @@ class _List:
         )
         excerpts = dict(zip(ranked, order.excerpts or (), strict=False))
         scores = itertools.accumulate([*self._scores(ranked, order), *map(self._hope, skipped)], min)
-        return tuple(
-            Hit(i, self.documents[i].id, score, excerpts.get(i) or self.summaries[i].text, self.summaries[i].refused)
-            for i, score in zip([ranked[position] for position in order.indices] + skipped, scores, strict=True)
-        )
+        hits = []
+        for index, score in zip([ranked[position] for position in order.indices] + skipped, scores, strict=True):
+            summary = self.summaries[index]
+            shown = excerpts.get(index) or summary.text
+            hits.append(Hit(index, self.documents[index].id, score, shown, summary.refused, summary.cut))
+        return tuple(hits)
 
     def _scores(self, ranked: list[int], order: Order) -> list[float]:
         """By rank. Where relevance can be told, the k-th hit gets the k-th highest probability."""

@@ -14,7 +14,7 @@ from sumrank_jax.generation.base import Ability, LanguageModel, Request, Scoring
 from sumrank_jax.rank import windows
 from sumrank_jax.rank.base import Order, Passages
 from sumrank_jax.rank.listwise_prompt import ListwisePrompt, ListwisePromptSettings
-from sumrank_jax.rank.options import Options, WithModel, learned_prompt
+from sumrank_jax.rank.options import Options, WithModel, choose_prompt
 
 
 class ListwiseOptions(Options):
@@ -49,7 +49,7 @@ class ListwiseRanker:
     def __init__(self, model: LanguageModel, options: ListwiseOptions | None = None) -> None:
         self.model, self.options = model, options or ListwiseOptions()
         self.options.check(model.abilities)
-        settings = self.options.prompt or learned_prompt(model, ListwisePromptSettings)
+        settings = choose_prompt(ListwisePromptSettings, model, self.options.prompt)
         self.prompt = ListwisePrompt(settings, model.tokenizer, model.context_length, self.options.window)
 
     @property

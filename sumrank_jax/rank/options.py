@@ -38,8 +38,9 @@ class WithModel(Options):
         return self
 
 
-def learned_prompt[Prompt: Settings](model: LanguageModel, schema: type[Prompt]) -> Prompt:
-    """The prompt that `model` was trained with, or else the default one."""
-    learned = model.metadata.get("prompt") or {}
-    # A model that was trained for another job carries that job's prompt, which has other keys.
-    return schema.model_validate(learned if learned.keys() <= schema.model_fields.keys() else {})
+def choose_prompt[Prompt: Settings](schema: type[Prompt], model: LanguageModel, given: Prompt | None) -> Prompt:
+    """The prompt that `model` was trained with, or else the default one, with the keys that `given` sets."""
+    learned = dict(model.metadata.get("prompt") or {})
+    if not learned.keys() <= schema.model_fields.keys():  # the model was trained for another job
+        learned = {}
+    return schema.model_validate(learned | (given.model_dump(exclude_unset=True) if given else {}))

@@ -34,6 +34,7 @@ class PointwiseOptions(Settings):
     blocks: PositiveInt | None = None  # score this many of a passage's best-matching blocks; by default, its head
     block_words: PositiveInt = BLOCK_WORDS
     match_weight: NonNegativeFloat = 0.0  # of block matching's score in 0..1, added to the model's
+    softness: NonNegativeFloat = 0.0  # 0 takes the best block's score; more is a log-sum-exp at that temperature
 
 
 @dataclass(frozen=True)
@@ -76,15 +77,18 @@ class PointwiseRanker:
         return texts if self.scorer.can_read(" ".join([query, *sample])) else None
 
     def _order(self, passages: list[list[tuple[float, float, str]]]) -> Order:
-        weight = self.options.match_weight
-        own, matches, excerpts = zip(
-            *(max(parts, key=lambda p: p[0] + weight * p[1]) for parts in passages), strict=True
-        )
-        scores = np.array(own, float) + weight * np.array(matches)
-        probabilities = np.exp(-np.logaddexp(0, -np.array(own, float)))
+        """From each passage's (score, match, text) parts."""
+        softness, scores, log_odds, excerpts = self.options.softness, [], [], []
+        for parts in passages:
+            own, matches, texts = zip(*parts, strict=True)
+            fused = np.array(own) + self.options.match_weight * np.array(matches)
+            scores.append(float(softness * np.logaddexp.reduce(fused / softness) if softness else fused.max()))
+            log_odds.append(max(own))
+            excerpts.append(texts[fused.argmax()])
+        probabilities = np.exp(-np.logaddexp(0, -np.array(log_odds)))
         return Order(
             tuple(best_first(scores)),
-            tuple(scores.tolist()),
+            tuple(scores),
             probabilities=tuple(probabilities.tolist()) if self.scorer.gives_log_odds else None,
-            excerpts=excerpts if self.options.blocks else None,
+            excerpts=tuple(excerpts) if self.options.blocks else None,
         )

@@ -50,7 +50,7 @@ class BlockMatching(Settings):
 
 
 def matched_blocks(query: str, passages: Sequence[str], words: int) -> list[list[tuple[float, str]]]:
-    """For each passage, its blocks with their match in 0..1, best first. The whole list decides which terms are rare."""
+    """Each passage's blocks with their match in 0..1, best first. The whole list decides which terms are rare."""
     split = [split_blocks(passage, words) or [""] for passage in passages]
     scores = iter(match_scores(query, [block for blocks in split for block in blocks]).tolist())
     return [sorted(((next(scores), block) for block in blocks), key=lambda pair: -pair[0]) for blocks in split]

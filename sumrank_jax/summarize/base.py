@@ -15,6 +15,7 @@ class Summary:
     refused: bool = False
     tokens: tuple[int, ...] | None = None  # as the model wrote them
     refusal_probability: float | None = None
+    cut: bool = False  # the document was past an LLM's token budget, and was read only in part
 
 
 class Summarizer(Protocol):

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from sumrank_jax.core.errors import RecipeError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.generation.base import Ability, Completion, LanguageModel, Request
-from sumrank_jax.rank.options import Options, WithModel, learned_prompt
+from sumrank_jax.rank.options import Options, WithModel, choose_prompt
 from sumrank_jax.summarize.base import Pair, Summary
 from sumrank_jax.summarize.prompt import Prompt, PromptSettings
 from sumrank_jax.summarize.refusal import REFUSAL, is_refusal
@@ -48,15 +48,16 @@ class LLMSummarizer:
         room = model.context_length - max(self.options.max_tokens, len(self._probe))
         if room <= 0:
             raise RecipeError(f"max_tokens leaves no room for a prompt in a context of {model.context_length} tokens")
-        self.prompt = Prompt(self.options.prompt or learned_prompt(model, PromptSettings), model.tokenizer, room)
+        self.prompt = Prompt(choose_prompt(PromptSettings, model, self.options.prompt), model.tokenizer, room)
 
     @property
     def fingerprint(self) -> str:
         return self.options.fingerprint(self.model, "summarizer", self.prompt.settings, self._probe)
 
     def summarize(self, pairs: Sequence[Pair]) -> list[Summary]:
-        requests = [self._request(prompt) for prompt in self.prompt.encode(pairs)]
-        return [self._summary(completion) for completion in self.model.generate(requests)]
+        prompts = [self.prompt.encode_pair(*pair) for pair in pairs]
+        completions = self.model.generate([self._request(tokens) for tokens, _ in prompts])
+        return [self._summary(completion, cut) for completion, (_, cut) in zip(completions, prompts, strict=True)]
 
     def _request(self, prompt: list[int]) -> Request:
         options = self.options
@@ -65,10 +66,10 @@ class LLMSummarizer:
             prompt, options.max_tokens, options.temperature, seed, probe=self._probe, skip_above=self._skip_above
         )
 
-    def _summary(self, completion: Completion) -> Summary:
+    def _summary(self, completion: Completion, cut: bool) -> Summary:
         probability = completion.probe_probability
         if probability is not None and probability > self._skip_above:
-            return Summary(REFUSAL, True, None, probability)
+            return Summary(REFUSAL, True, None, probability, cut)
         text = self.model.tokenizer.decode(completion.tokens).strip()
         refused = is_refusal(text)
-        return Summary(REFUSAL if refused else text, refused, completion.tokens, probability)
+        return Summary(REFUSAL if refused else text, refused, completion.tokens, probability, cut)

@@ -41,12 +41,14 @@ class Prompt:
         self.cut = 0  # documents that were read only in part, so far
 
     def encode(self, pairs: Sequence[Pair]) -> list[list[int]]:
-        prompts = []
-        for query, document in pairs:
-            tokens, text = self._fit(query, document)
-            self.cut += text != document.content
-            prompts.append(tokens)
-        return prompts
+        return [self.encode_pair(query, document)[0] for query, document in pairs]
+
+    def encode_pair(self, query: str, document: Document) -> tuple[list[int], bool]:
+        """The prompt, and whether it holds only a part of the document."""
+        tokens, text = self._fit(query, document)
+        cut = text != document.content
+        self.cut += cut
+        return tokens, cut
 
     def read(self, query: str, document: Document) -> str:
         """What the prompt holds of `document`."""
