@@ -42,7 +42,9 @@ class BatchedEncoder[Head: (encoder.Classifier, encoder.Embedder)]:
             bar.update(len(members))
 
         with progress("encoding", len(rows), "text") as bar:
-            for members, shape in self._batches(rows):
+            for members, shape in batches(
+                [len(row.tokens) for row in rows], self.batch_tokens, self.tokenizer.max_tokens
+            ):
                 running.append((members, _forward(self.network, *_pad([rows[i] for i in members], shape))))
                 if len(running) > _BATCHES_IN_FLIGHT:
                     collect()
@@ -50,14 +52,15 @@ class BatchedEncoder[Head: (encoder.Classifier, encoder.Embedder)]:
                 collect()
         return [outputs[index] for index in range(len(rows))]
 
-    def _batches(self, rows: Sequence[Row]) -> Iterator[tuple[list[int], tuple[int, int]]]:
-        """Longest first. A length has one shape, and the next longest rows fill it."""
-        waiting = sorted(range(len(rows)), key=lambda index: len(rows[index].tokens))
-        while waiting:
-            length = min(bucket(len(rows[waiting[-1]].tokens), 32, steps=4), self.tokenizer.max_tokens)
-            count = max(1, self.batch_tokens // length)
-            yield waiting[-count:], (count, length)
-            del waiting[-count:]
+
+def batches(lengths: Sequence[int], tokens: int, longest: int) -> Iterator[tuple[list[int], tuple[int, int]]]:
+    """Each batch's members and shape, longest first. A length has one shape, which the next longest rows fill."""
+    waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
+    while waiting:
+        length = min(bucket(lengths[waiting[-1]], 32), longest)
+        count = max(1, tokens // length)
+        yield waiting[-count:], (count, length)
+        del waiting[-count:]
 
 
 def _pad(rows: list[Row], shape: tuple[int, int]) -> tuple[np.ndarray, ...]:
