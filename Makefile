@@ -28,5 +28,5 @@ requirements: $(FETCHED_UV)
 
 # From /, where .python-version can't send pyenv to a Python that it lacks. Some Pythons have venv but no pip.
 .uv/bin/uv:
-	cd / && $(PYTHON) -m pip install --quiet --target "$(CURDIR)/.uv" uv || \
+	@cd / && $(PYTHON) -m pip install --quiet --target "$(CURDIR)/.uv" uv || \
 		{ $(PYTHON) -m venv "$(CURDIR)/.uv" && "$(CURDIR)/.uv/bin/pip" install --quiet uv; }

@@ -35,6 +35,8 @@ def run(arguments: argparse.Namespace) -> None:
         if len(missing) == len(qrels):
             raise InputError(f"{path} has none of the queries that {arguments.qrels} judges")
         results[path] = evaluate(qrels, ranked, measures).means
+        if all(grades.keys().isdisjoint(ranked.get(query, ())) for query, grades in qrels.items()):
+            note(f"{path} has no judged document: are its ids written like those of {arguments.qrels}?")
         if missing:
             note(f"{path} lacks {len(missing)} of the {len(qrels)} judged queries, which score 0")
     if arguments.json:

@@ -1,6 +1,5 @@
 """TREC's runs, qrels and topics, and their BEIR and MS MARCO relatives."""
 
-import csv
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,6 +18,8 @@ MAX_GRADE = 10_000  # trec_eval allocates a counter for every grade up to the hi
 _RUN_LAYOUTS = {6: "query Q0 document rank SCORE tag", 3: "query document RANK"}
 _QRELS_LAYOUTS = {4: "query 0 document GRADE", 3: "query document GRADE"}
 _QUERY_HEADING = re.compile(r"(q|query|topic)?[-_ ]?(id)?", re.IGNORECASE)
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_NUMBERED_ID = re.compile(r"(?=.*\d)[\w.:/-]+")
 _VALUE_HEADINGS = {"SCORE": ("score",), "RANK": ("rank",), "GRADE": ("score", "relevance", "rel", "grade", "label")}
 
 
@@ -88,9 +89,14 @@ def _json_topics(lines: Iterator[Line]) -> Iterator[tuple[Line, str, str]]:
 
 def _plain_topics(lines: Iterator[Line]) -> Iterator[tuple[Line, str, str]]:
     for index, line in enumerate(lines):
-        id, text, *_ = [*line.text.strip().split(None, 1), ""]
-        if not (index == 0 and _QUERY_HEADING.fullmatch(id) and text.lower() in ("query", "text", "title")):
-            yield line, id, text
+        cells = _cells(line)
+        id, text, *more = cells if len(cells) > 1 else [*line.text.split(None, 1), ""][:2]
+        if index == 0 and _QUERY_HEADING.fullmatch(id) and text.strip().lower() in ("query", "text", "title"):
+            continue
+        # Without a tab, only a digit tells an id from the first word of a stray line.
+        if more or not (len(cells) > 1 or _NUMBERED_ID.fullmatch(id)):
+            raise line.error("expected a query's id, a tab and its text")
+        yield line, id, text
 
 
 def _tagged_topics(lines: Iterator[Line]) -> Iterator[tuple[Line, str, str]]:
@@ -123,7 +129,9 @@ def _rows(path: epath.PathLike, layouts: Mapping[int, str]) -> Iterator[tuple[Li
     document_at, value_at = columns.index("document"), columns.index(kind)
     has_header = _QUERY_HEADING.fullmatch(header[0]) and header[value_at] in _VALUE_HEADINGS[kind]
     is_table = has_header and "\t" in first.text  # BEIR's: ids may hold spaces, and quotes are CSV's
-    for line in lines if has_header else chain([first], lines):
+    if has_header and (first := next(lines, None)) is None:
+        raise InputError(f"{path}: the file has only a header")
+    for line in chain([first], lines):
         fields = _cells(line) if is_table and "\t" in line.text else line.text.split()
         if len(fields) != len(columns):
             raise line.error(f"expected `{' '.join(columns).lower()}`, found {len(fields)} columns")
@@ -137,7 +145,6 @@ def _rows(path: epath.PathLike, layouts: Mapping[int, str]) -> Iterator[tuple[Li
 
 
 def _cells(line: Line) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(csv.reader([line.text], delimiter="\t")) if cell.strip()]
-    except csv.Error as error:
-        raise line.error(error) from None
+    """The cells between tabs that aren't blank, without the quotes that a spreadsheet puts around a whole cell."""
+    cells = filter(None, map(str.strip, line.text.split("\t")))
+    return [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]

@@ -66,6 +66,12 @@ def test_rerank_improves_what_evaluate_measures(sumrank):
     assert sumrank("evaluate beir out.run.gz --measure P@1").out == "run         P@1\nout.run.gz  1.0000\n"
 
 
+def test_evaluate_says_why_a_run_scores_nothing(sumrank):
+    write_lines("odd.run", ["1 Q0 TOGETHER 1 1 x"])
+    err = sumrank("evaluate beir odd.run").err
+    assert "has no judged document" in err and "lacks 2 of the 3 judged queries" in err
+
+
 def test_prepared_candidates_rerank_like_their_source(sumrank):
     sumrank("rerank --data beir --run first.run --depth 2 --output direct.run")
     sumrank("prepare --data beir --run first.run --output prepared")
@@ -152,6 +158,12 @@ def test_control_characters_never_reach_the_terminal(sumrank):
     for options in ([], ["--json"]):
         out = sumrank("search fox odd", *options).out
         assert "title" in out and all(character.isprintable() for character in out.replace("\n", ""))
+
+
+def test_search_limits_the_size_of_a_file(sumrank, monkeypatch):
+    monkeypatch.setattr(pipeline, "MAX_DOCUMENT_CHARACTERS", 100)
+    out, err = sumrank("search eggs notes")
+    assert "notes/hen.txt" in out and err.count("longer than the limit of 100 characters") == 2
 
 
 def test_the_demo_shows_both_orders(sumrank):

@@ -74,6 +74,10 @@ def test_files_as_people_save_them_read_alike(tmp_path, saved_as):
         (read_topics, b"1\tfine\n2\tcaf\xe9\n", "file:2: not UTF-8"),
         (read_topics, "1\tfine\n".encode("utf-16"), "file:1: not UTF-8"),
         (read_topics, b"1\tone\n1\ttwo\n", "file:2: query '1' is listed twice"),
+        (read_qrels, b"query-id\tcorpus-id\tscore\n", "file: the file has only a header"),
+        (read_topics, b"1\tone\nstray words\n", "file:2: expected a query's id, a tab"),
+        (read_topics, b"1,what is it\n", "file:1: expected a query's id, a tab"),
+        (read_topics, b"1\tone\tdescription\n", "file:1: expected a query's id, a tab"),
         (read_topics, b"1\tone\n2\n", "file:2: query '2' has no text"),
         (read_topics, b'{"_id": "1", "text": "a"}\n{"_id": "2", "te', "file:2: Invalid JSON"),
         (read_topics, b'{"_id": null, "text": "a"}\n', "file:1: _id: an id is"),
@@ -103,6 +107,11 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
 def test_beir_ids_may_hold_spaces_and_quotes(tmp_path):
     (tmp_path / "test.tsv").write_text('query-id\tcorpus-id\tscore\nq 1\tNew York\t1\nq 1\t"""Heroes"""\t1\n')
     assert read_qrels(tmp_path / "test.tsv") == {"q 1": {"New York": 1, '"Heroes"': 1}}
+
+
+def test_topics_lose_a_spreadsheets_quotes_and_keep_their_own(tmp_path):
+    (tmp_path / "topics").write_text('"a"\t"the ""best"" pie"\nb\t"new york" or "paris"\n')
+    assert read_topics(tmp_path / "topics") == {"a": 'the "best" pie', "b": '"new york" or "paris"'}
 
 
 def test_runs_survive_a_round_trip(tmp_path):
