@@ -2,11 +2,14 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from etils import epath
+
+from sumrank_jax.core.fingerprint import fingerprint
 
 
 def cache_folder() -> Path:
@@ -34,3 +37,16 @@ def atomic_path(path: epath.PathLike) -> Iterator[epath.Path]:
 def write_text(path: epath.PathLike, text: str) -> None:
     with atomic_path(path) as temporary:
         temporary.write_text(text)
+
+
+def cached_folder(key: Any, make: Callable[[Path], None]) -> epath.Path:
+    """A folder in the cache that `make` creates, once for each key."""
+    folder = cache_folder() / "folders" / fingerprint(key)
+    if not folder.exists():
+        try:
+            with atomic_path(folder) as temporary:
+                make(Path(temporary))
+        except OSError:
+            if not folder.exists():  # otherwise another process made it meanwhile
+                raise
+    return epath.Path(folder)

@@ -28,6 +28,7 @@ from sumrank_jax.model.sharding import shards
 from sumrank_jax.model.tokenizer import Tokenizer
 
 ABILITIES: frozenset[Ability] = frozenset(["sample", "constrain", "score"])
+ACCELERATOR_SEQUENCES = 256
 PAGE_UNIT = 16  # a pool's pages number a multiple of it
 MAX_MEMBERS = 16  # requests with one prompt that share its slot
 
@@ -64,7 +65,7 @@ class Engine:
 
     @property
     def max_sequences(self) -> int:
-        return self.settings.max_sequences or (32 if on_cpu() else 256)
+        return self.settings.max_sequences or (32 if on_cpu() else ACCELERATOR_SEQUENCES)
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
         for request in requests:

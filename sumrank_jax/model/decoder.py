@@ -11,10 +11,13 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.precision import product
 from sumrank_jax.model.sharding import constrain
+
+COSTLY = "costly"  # marks the values that a backward pass keeps
 
 # (carry, layer index, queries, keys, values), the last three [rows, tokens, heads, head size]
 # -> (carry, a function that gives the mixed values, an output to keep)
@@ -95,7 +98,7 @@ class Layer(nnx.Module):
 
     def _project(self, name: str, x: Array, updates: Updates) -> Array:
         y = getattr(self, name)(x, self.dtype)
-        return y + updates[name](x) if name in updates else y
+        return checkpoint_name(y + updates[name](x) if name in updates else y, COSTLY)
 
 
 class Decoder(nnx.Module):
@@ -111,7 +114,7 @@ class Decoder(nnx.Module):
     def embed(self, tokens: Array, positions: Array) -> tuple[Array, Angles]:
         half = self.config.head_size // 2
         turns = positions[..., None, None] * self.config.rope_theta ** (-jnp.arange(half) / half)
-        x = constrain(self.embedding[...][tokens].astype(jnp.float32), "batch", None, None)
+        x = constrain(self.embedding[...][tokens].astype(self.dtype).astype(jnp.float32), "batch", None, None)
         return x, (jnp.cos(turns), jnp.sin(turns))
 
     def multiplying_in(self, dtype: jnp.dtype) -> "Decoder":
@@ -120,8 +123,8 @@ class Decoder(nnx.Module):
 
     def logits(self, x: Array) -> Array:
         """[rows, tokens, vocabulary]. Rows of the embedding that are no token get no probability."""
-        head = self.embedding if self.head is None else self.head
-        logits = constrain(product("bti,vi->btv", self.norm(x), head[...], self.dtype), "batch", None, "vocab")
+        x, head = _rounded(self.norm, self.dtype)(x), self.embedding if self.head is None else self.head
+        logits = constrain(product("bti,vi->btv", x, head[...], self.dtype), "batch", None, "vocab")
         if self.tokens < self.config.vocab_size:
             logits = jnp.where(jnp.arange(self.config.vocab_size) < self.tokens, logits, -jnp.inf)
         return logits
@@ -146,17 +149,25 @@ def run_layers(
 
     def run(state: tuple[Array, Any], inputs: tuple[Array, Layer, Any]) -> tuple[tuple[Array, Any], Any]:
         (x, carry), (index, layer, adapter) = state, inputs
+        layer = _rounded(layer, layer.dtype)
         updates = {} if adapter is None else adapter.updates(layer.dtype)
         carry, mix, output = attend(carry, index, *layer.heads(x, angles, updates))
 
         def finish() -> Array:
-            return layer.finish(x, mix(), updates)
+            return layer.finish(x, checkpoint_name(mix(), COSTLY), updates)
 
         return (jax.lax.cond(index < count - 1, finish, lambda: x) if keys_only else finish(), carry), output
 
-    body = jax.checkpoint(run, prevent_cse=False) if remat else run
+    # Without `remat` the backward pass still redoes what is cheap, since storing that takes longer.
+    kept = None if remat else jax.checkpoint_policies.save_only_these_names(COSTLY)
+    body = jax.checkpoint(run, prevent_cse=False, policy=kept)
     (x, carry), outputs = jax.lax.scan(body, (x, carry), (jnp.arange(count), layers, adapter))
     return x, carry, outputs
+
+
+def _rounded[M: nnx.Module](module: M, dtype: jnp.dtype) -> M:
+    """So that float32 weights in training give exactly what their bfloat16 copy gives."""
+    return jax.tree.map(lambda weight: weight.astype(dtype), module)
 
 
 def _rotate(x: Array, cos: Array, sin: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HFValidationError
 
 from sumrank_jax.core.errors import ModelError
-from sumrank_jax.core.files import atomic_path, cache_folder, write_text
+from sumrank_jax.core.files import cache_folder, cached_folder, write_text
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.model import random
 
@@ -28,16 +28,16 @@ WEIGHTS = ("model*.safetensors", "adapter_model.safetensors")
 
 
 def locate(name: str, weights: bool = True) -> epath.Path:
-    """The folder that holds the model `name`: a folder, or a hub name with an optional `@revision`.
+    """The folder that holds the model `name`: a folder, what training wrote, or a hub name with an optional `@revision`.
 
     A model that was downloaded once opens without the network.
     """
     if name.startswith(random.PREFIX):
-        return _made_once(("random", name), lambda folder: random.write_descriptions(name, folder))
-    if epath.Path(name).is_dir():
-        return epath.Path(name)
-    repository, _, revision = name.partition("@")
+        return cached_folder(("random", name), lambda folder: random.write_descriptions(name, folder))
     patterns = DESCRIPTIONS + WEIGHTS if weights else DESCRIPTIONS
+    if epath.Path(name).is_dir():
+        return _local_folder(epath.Path(name), patterns)
+    repository, _, revision = name.partition("@")
     downloaded = cache_folder() / "models" / fingerprint(name, patterns)
     if downloaded.exists():
         files = [Path(line) for line in downloaded.read_text().splitlines()]
@@ -55,16 +55,29 @@ def locate(name: str, weights: bool = True) -> epath.Path:
     return epath.Path(folder)
 
 
-def _made_once(key: Any, make: Callable[[Path], None]) -> epath.Path:
-    folder = cache_folder() / "models" / fingerprint(key)
-    if not folder.exists():
-        try:
-            with atomic_path(folder) as temporary:
-                make(Path(temporary))
-        except OSError:
-            if not folder.exists():  # otherwise another process made it meanwhile
-                raise
-    return epath.Path(folder)
+def write_descriptions(texts: Mapping[str, str], folder: epath.PathLike) -> None:
+    epath.Path(folder).mkdir(parents=True, exist_ok=True)
+    for name in texts.keys() & DESCRIPTIONS:
+        (epath.Path(folder) / name).write_text(texts[name])
+
+
+def _local_folder(folder: epath.Path, patterns: Sequence[str]) -> epath.Path:
+    """`folder`, a copy of it if it is in a bucket, or the descriptions of the checkpoint that it stands for."""
+    if not (files := [file for pattern in patterns for file in folder.glob(pattern)]):
+        from sumrank_jax.model.checkpoint import find_checkpoint
+
+        if (checkpoint := find_checkpoint(str(folder))) is None:
+            raise ModelError(f"{folder} has no config.json, adapter_config.json or finished checkpoint")
+        return cached_folder(checkpoint.descriptions, lambda copy: write_descriptions(checkpoint.descriptions, copy))
+    if Path(folder).is_dir():
+        return folder
+
+    def download(copy: Path) -> None:
+        copy.mkdir()
+        for file in files:
+            file.copy(copy / file.name)
+
+    return cached_folder([(str(file), file.stat().length, file.stat().mtime) for file in files], download)
 
 
 def read_json(folder: epath.Path, name: str, required: bool = True) -> dict[str, Any]:
@@ -77,6 +90,11 @@ def read_json(folder: epath.Path, name: str, required: bool = True) -> dict[str,
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise ModelError(f"{path}: {error}") from None
+
+
+def adapter_base(folder: epath.Path) -> str | None:
+    """The name of the model that the adapter in `folder` belongs on; None if it holds no adapter."""
+    return read_json(folder, "adapter_config.json", required=False).get("base_model_name_or_path")
 
 
 def weight_files(folder: epath.Path) -> list[epath.Path]:
@@ -96,9 +114,8 @@ def folder_fingerprint(folder: epath.Path) -> str:
 
 def _digest(file: epath.Path) -> str:
     """A file's SHA-256, remembered until the file changes: reading 72B's weights for it takes minutes."""
-    local = Path(file)
-    status = local.stat().st_ctime_ns if local.exists() else file.stat().mtime
-    remembered = cache_folder() / "digests" / fingerprint(str(file.resolve()), file.stat().length, status)
+    status = Path(file).stat()
+    remembered = cache_folder() / "digests" / fingerprint(str(file.resolve()), status.st_size, status.st_ctime_ns)
     if not remembered.exists():
         with file.open("rb") as stream:
             write_text(remembered, hashlib.file_digest(stream, "sha256").hexdigest())  # type: ignore[arg-type]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from etils import epath
 from jax.sharding import AbstractMesh, Mesh
 from jax.typing import DTypeLike
@@ -12,6 +13,7 @@ from jax.typing import DTypeLike
 from sumrank_jax.core.errors import ModelError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.model import hub, runtime
+from sumrank_jax.model.checkpoint import find_checkpoint
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.decoder import Decoder
 from sumrank_jax.model.forward import Weights
@@ -31,47 +33,56 @@ class Model:
     precision: Precision
     fingerprint: str
     metadata: Mapping[str, Any]
+    base: str  # the name that gave the decoder
+    lora: LoraSettings | None = None
 
 
 def load_model(
     name: str, mesh: Mesh, precision: Precision = "auto", adapter: str | None = None, dtype: DTypeLike | None = None
 ) -> Model:
-    """`dtype` is the type of the decoder's weights, where that is not to follow `precision`."""
+    """`dtype` is the type of the decoder's weights, where that is not to follow `precision`. Models share the result."""
     runtime.prepare()
     folder = hub.locate(name)
-    if (folder / "adapter_config.json").exists():
+    if base := hub.adapter_base(folder):
         if adapter:
             raise ModelError(f"{name} is an adapter, so it can't take the adapter {adapter}")
-        base = hub.read_json(folder, "adapter_config.json")["base_model_name_or_path"]
         return load_model(base, mesh, precision, name, dtype)
-    tokenizer, dtype = Tokenizer(folder), dtype or storage_dtype(precision)
+    tokenizer, dtype = Tokenizer(folder), np.dtype(dtype or storage_dtype(precision))
     shapes = decoder_shapes(tokenizer, precision, dtype, mesh)
     identity = fingerprint(hub.folder_fingerprint(folder), str(shapes.dtype), str(storage_dtype(precision)), str(dtype))
     if (decoder := _DECODERS.get((identity, mesh))) is None:
-        decoder = _DECODERS[identity, mesh] = _read(shapes, folder)
+        decoder = _DECODERS[identity, mesh] = _read(shapes, name)
     metadata = hub.read_json(folder, "sumrank.json", required=False)
-    model = Model(Weights(decoder), tokenizer, mesh, precision, identity, metadata)
-    return _adapt(model, hub.locate(adapter)) if adapter else model
+    model = Model(Weights(decoder), tokenizer, mesh, precision, identity, metadata, name)
+    return _adapt(model, adapter) if adapter else model
+
+
+def decoder_config(tokenizer: Tokenizer) -> DecoderConfig:
+    return DecoderConfig.parse(hub.read_json(tokenizer.folder, "config.json"), str(tokenizer.folder))
 
 
 def decoder_shapes(tokenizer: Tokenizer, precision: Precision, dtype: DTypeLike, mesh: Mesh | AbstractMesh) -> Decoder:
     """The decoder of the folder that holds `tokenizer`, without values."""
-    config = DecoderConfig.parse(hub.read_json(tokenizer.folder, "config.json"), str(tokenizer.folder))
-    return place(Decoder(config, compute_dtype(precision), tokenizer.vocab_size), dtype, mesh)
+    return place(Decoder(decoder_config(tokenizer), compute_dtype(precision), tokenizer.vocab_size), dtype, mesh)
 
 
-def _adapt(model: Model, folder: epath.Path) -> Model:
+def _adapt(model: Model, name: str) -> Model:
+    folder = hub.locate(name)
     settings = LoraSettings.from_peft(hub.read_json(folder, "adapter_config.json"), str(folder))
-    adapter = _read(place(Adapter(model.weights.decoder, settings), "float32", model.mesh), folder)
+    adapter = _read(place(Adapter(model.weights.decoder, settings), "float32", model.mesh), name)
     return replace(
         model,
         weights=Weights(model.weights.decoder, adapter),
         fingerprint=fingerprint(model.fingerprint, hub.folder_fingerprint(folder)),
         metadata=hub.read_json(folder, "sumrank.json", required=False),
+        lora=settings,
     )
 
 
-def _read[M: (Decoder, Adapter)](shapes: M, folder: epath.Path) -> M:
+def _read[M: (Decoder, Adapter)](shapes: M, name: str) -> M:
+    folder = hub.locate(name)
+    if folder != epath.Path(name) and (checkpoint := find_checkpoint(name)):
+        return checkpoint.restore(shapes)
     if (seed := hub.read_json(folder, "config.json", required=False).get("random_seed")) is not None:
         return fill(shapes, random_reader(seed))
     # Some checkpoints also store a tied head, or the rotary frequencies.

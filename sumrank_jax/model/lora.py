@@ -3,6 +3,7 @@
 import functools
 from typing import Any, Literal, Self, get_args
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
@@ -20,10 +21,10 @@ _PEFT_VARIANTS = ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "mo
 class LoraSettings(Settings):
     rank: int = Field(16, gt=0)
     alpha: float = Field(32, gt=0)
-    targets: tuple[Target, ...] = Field(get_args(Target), min_length=1)
+    targets: frozenset[Target] = Field(frozenset(get_args(Target)), min_length=1)
 
     def to_peft(self, base: str) -> dict[str, Any]:
-        config = {"r": self.rank, "lora_alpha": self.alpha, "target_modules": list(self.targets)}
+        config = {"r": self.rank, "lora_alpha": self.alpha, "target_modules": sorted(self.targets)}
         return config | {"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": base}
 
     @classmethod
@@ -34,7 +35,7 @@ class LoraSettings(Settings):
             unsupported.append(f"{config.get('peft_type')} on {targets}")
         if unsupported:
             raise ModelError(f"{source}: adapters with {', '.join(unsupported)} are not supported")
-        return cls(rank=config["r"], alpha=config["lora_alpha"], targets=tuple(targets))
+        return cls(rank=config["r"], alpha=config["lora_alpha"], targets=frozenset(targets))
 
 
 class LowRank(nnx.Module):
@@ -54,7 +55,18 @@ class Adapter(nnx.Module):
     """Stacked by layer, like the decoder. It starts as shapes alone too."""
 
     def __init__(self, decoder: Decoder, settings: LoraSettings):
-        self.pairs = nnx.data({name: LowRank(getattr(decoder.layers, name), settings) for name in settings.targets})
+        self.pairs = nnx.data(
+            {name: LowRank(getattr(decoder.layers, name), settings) for name in sorted(settings.targets)}
+        )
 
     def updates(self, dtype: jnp.dtype) -> Updates:
         return {name: functools.partial(pair, dtype=dtype) for name, pair in self.pairs.items()}
+
+    def merged_into(self, decoder: Decoder) -> Decoder:
+        """A float32 decoder that computes alone what `decoder` does with this adapter."""
+        merged = jax.tree.map(lambda weight: weight.astype(jnp.float32), decoder)
+        for name, pair in self.pairs.items():
+            weight = getattr(merged.layers, name).weight
+            change = product("lor,lri->loi", pair.up[...], pair.down[...], jnp.float32)
+            weight.set_value(weight[...] + pair.scale * change)
+        return merged

@@ -53,6 +53,7 @@ class Place(NamedTuple):
 class Batch:
     rows: Rows
     places: list[Place]
+    tokens: int  # without padding
 
 
 def common_length(a: Sequence[int], b: Sequence[int]) -> int:
@@ -126,4 +127,5 @@ def _lay_out(families: Sequence[Family], members: Sequence[list[int]], row_count
     wanted = np.zeros((row_count, most and bucket(most, 64, steps=1), 2), np.int32)
     for row, (trie, pairs_in_row) in enumerate(zip(tries, scored, strict=True)):
         nodes[row, : len(trie)], wanted[row, : len(pairs_in_row)] = trie, pairs_in_row
-    return Batch(Rows(nodes[..., 0], nodes[..., 1] + start, nodes[..., 2], wanted[..., 0], wanted[..., 1]), places)
+    rows = Rows(nodes[..., 0], nodes[..., 1] + start, nodes[..., 2], wanted[..., 0], wanted[..., 1])
+    return Batch(rows, places, sum(map(len, tries)))

@@ -37,7 +37,8 @@ class MeshSettings(Settings):
         return tuple(devices // fixed if size == -1 else size for size in sizes)
 
     def build(self, devices: Sequence[jax.Device] | None = None) -> Mesh:
-        devices = devices or jax.devices()
+        """On this host's devices, unless others are given."""
+        devices = devices or jax.local_devices()
         shape = self.shape(len(devices))
         return jax.make_mesh(shape, MESH_AXES, (AxisType.Auto,) * 3, devices=devices[: math.prod(shape)])
 

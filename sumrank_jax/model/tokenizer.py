@@ -36,7 +36,8 @@ class Tokenizer:
     @staticmethod
     def load(name: str) -> "Tokenizer":
         """From a hub name or a folder, without downloading weights."""
-        return Tokenizer(hub.locate(name, weights=False))
+        folder = hub.locate(name, weights=False)
+        return Tokenizer.load(base) if (base := hub.adapter_base(folder)) else Tokenizer(folder)
 
     def encode(self, text: str) -> list[int]:
         return self.encode_batch([text])[0]

@@ -1,0 +1,111 @@
+"""Write a stage's checkpoints, in the background and atomically, and resume from them."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import orbax.checkpoint as ocp
+from etils import epath
+
+from sumrank_jax.core.errors import TrainingError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.model.checkpoint import FORMAT_VERSION, STEPS, Checkpoint, by_key
+from sumrank_jax.training.trainer import State
+
+
+@dataclass
+class Progress:
+    """With the weights and the optimizer's state, this is all of a run: data order and samples follow from the step."""
+
+    steps: int
+    recipe: Mapping[str, Any]  # whatever decides the result
+    step: int = 0
+    best: dict[str, Any] | None = None  # the step and score of the best checkpoint on dev
+
+
+class Checkpoints:
+    """Keeps the last two and the best."""
+
+    def __init__(self, stage: epath.Path, descriptions: Mapping[str, str]) -> None:
+        self._folder, self._descriptions = (stage / STEPS).resolve(), descriptions
+        policies = ocp.checkpoint_managers
+        best = policies.BestN(get_metric_fn=lambda metrics: metrics["dev"], n=1, keep_checkpoints_without_metrics=False)
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(n=2), best]),
+            best_fn=lambda metrics: metrics["dev"],
+            cleanup_tmp_directories=True,
+        )
+        self._manager = ocp.CheckpointManager(self._folder, options=options)
+
+    @property
+    def last(self) -> int | None:
+        return self._manager.latest_step()
+
+    def save(self, state: State, progress: Progress, dev: float | None = None) -> None:
+        metadata = json.loads(self._descriptions["sumrank.json"]) | {"weights": _digest(state.trained)}
+        facts = vars(progress) | {"format_version": FORMAT_VERSION, "updates": int(state.moments.count)}
+        arrays = {"weights": state.trained, "mu": state.moments.mu, "nu": state.moments.nu}
+        items = ocp.args.Composite(
+            progress=ocp.args.JsonSave(facts),
+            descriptions=ocp.args.JsonSave({**self._descriptions, "sumrank.json": json.dumps(metadata)}),
+            **{name: ocp.args.StandardSave(by_key(module)) for name, module in arrays.items()},
+        )
+        with self._reported():
+            self._manager.save(progress.step, args=items, metrics=None if dev is None else {"dev": dev}, force=True)
+
+    def check(self) -> None:
+        """Raise if a save in the background has failed."""
+        with self._reported():
+            self._manager.check_for_errors()
+
+    def close(self) -> None:
+        with self._reported():
+            self._manager.close()
+
+    @contextmanager
+    def _reported(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, RuntimeError) as error:  # TensorStore reports a full disk as a ValueError
+            cause = str(error).partition(" [")[0]
+            raise TrainingError(f"saving to {self._folder} failed, and the earlier checkpoints stay: {cause}") from None
+
+
+def read_progress(checkpoint: Checkpoint, recipe: Mapping[str, Any]) -> Progress:
+    """The checkpoint's progress, if the same recipe made it."""
+    facts = checkpoint.progress
+    old, new = facts["recipe"], json.loads(json.dumps(recipe))
+    if changes := [
+        f"{key}: {old.get(key)} -> {new.get(key)}" for key in sorted(old | new) if old.get(key) != new.get(key)
+    ]:
+        stage = checkpoint.folder.parent.parent
+        raise TrainingError(
+            f"{stage} was trained with another recipe ({'; '.join(changes)}): "
+            "restore the recipe, choose another --output, or delete that folder"
+        )
+    return Progress(facts["steps"], recipe, facts["step"], facts["best"])
+
+
+def restore(checkpoint: Checkpoint, fresh: State) -> State:
+    """The saved state, on `fresh`'s mesh. That gives up its memory first."""
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), fresh)
+    jax.tree.map(lambda x: x.delete(), fresh)
+    trained, mu, nu = (checkpoint.restore(shapes.trained, item) for item in ("weights", "mu", "nu"))
+    count = jax.device_put(np.int32(checkpoint.progress["updates"]), shapes.moments.count.sharding)
+    return State(trained, optax.ScaleByAdamState(count, mu, nu))
+
+
+def _digest(module: Any) -> str:
+    return fingerprint(np.asarray(_checksums(module)).tolist())
+
+
+@jax.jit
+def _checksums(module: Any) -> jax.Array:
+    """Integer sums, which are the same on any mesh."""
+    return jnp.stack([jax.lax.bitcast_convert_type(weight, jnp.uint32).sum() for weight in jax.tree.leaves(module)])

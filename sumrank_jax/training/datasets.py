@@ -1,0 +1,78 @@
+"""Make the datasets that pass between stages, resumably and on any number of hosts."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from etils import epath
+
+from sumrank_jax.core.errors import InputError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.core.progress import progress
+from sumrank_jax.core.store import DiskStore, Store
+from sumrank_jax.data.stored import Stored, is_stored, read_records, write_records
+from sumrank_jax.summarize.base import Pair, Summarizer
+from sumrank_jax.training import hosts
+
+PAIRS_AT_ONCE = 256  # and so the most that an interruption loses
+
+
+def ensure_dataset[T](folder: epath.Path, record: type[T], made_by: str, make: Callable[[], Sequence[T]]) -> Stored[T]:
+    """The dataset in `folder`, made anew unless the same things made it. Every host runs `make`; one writes."""
+    if not hosts.on_leader(lambda: is_stored(folder) and read_records(folder, record).fingerprint == made_by):
+        records = make()
+        hosts.on_leader(lambda: len(write_records(folder, record, records, made_by)))
+    return read_records(folder, record)
+
+
+def existing_dataset[T](folder: epath.Path, record: type[T]) -> Stored[T]:
+    if not is_stored(folder):
+        raise InputError(f"{folder} has no dataset yet: run `sumrank train {folder.name}` first, or `train all`")
+    return read_records(folder, record)
+
+
+class Summaries:
+    """A summarizer's texts, kept in a folder so that none is written twice."""
+
+    def __init__(self, folder: epath.Path, summarizer: Summarizer, host_local: bool = True) -> None:
+        """A summarizer that is `host_local` does a share of the work on each host; any other spans them all."""
+        self._store = _LeadersStore(folder)
+        self._summarizer, self._host_local = summarizer, host_local
+        self._fingerprint = summarizer.fingerprint
+
+    def __call__(self, pairs: Sequence[Pair]) -> list[str]:
+        return self._store.compute(pairs, self._key, self._summarize)
+
+    def _key(self, pair: Pair) -> str:
+        return fingerprint(self._fingerprint, pair[0], pair[1].content)
+
+    def _summarize(self, pairs: Sequence[Pair]) -> list[str]:
+        if self._host_local:
+            return [summary.text for summary in hosts.start_shared(self._summarizer.summarize, pairs)()]
+        return [summary.text for summary in self._summarizer.summarize(pairs)]
+
+
+class _LeadersStore(Store[str]):
+    """One host reads and writes for all, so that they agree on what is missing."""
+
+    def __init__(self, folder: epath.Path) -> None:
+        self._store = DiskStore(folder, str)
+
+    def get(self, keys: Iterable[str]) -> dict[str, str]:
+        return hosts.on_leader(lambda: self._store.get(keys))
+
+    def put(self, values: Mapping[str, str]) -> None:
+        hosts.on_leader(lambda: self._store.put(values))
+
+    def __len__(self) -> int:
+        return hosts.on_leader(lambda: len(self._store))
+
+
+def in_batches[Item, Record](
+    description: str, items: Sequence[Item], size: int, work: Callable[[Sequence[Item]], Sequence[Record]]
+) -> list[Record]:
+    records: list[Record] = []
+    with progress(description, len(items), "item") as bar:
+        for batch in itertools.batched(items, max(size, 1)):
+            records += work(batch)
+            bar.update(len(batch))
+    return records

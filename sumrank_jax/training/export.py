@@ -1,0 +1,61 @@
+"""Write a model as a Hugging Face folder, or its adapter as a PEFT one."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+import jax
+import numpy as np
+from etils import epath
+from safetensors.numpy import save
+
+from sumrank_jax.core.errors import InputError
+from sumrank_jax.core.files import atomic_path
+from sumrank_jax.model import hub
+from sumrank_jax.model.loading import load_model
+from sumrank_jax.model.sharding import MeshSettings
+from sumrank_jax.model.weights import named_tensors
+from sumrank_jax.training.policy import descriptions
+
+SHARD_BYTES = 2**31
+
+
+def export(name: str, folder: epath.PathLike, adapter_only: bool = False, dtype: str = "float32") -> None:
+    """An adapter is merged into its base, unless `adapter_only`."""
+    folder = epath.Path(folder)
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} exists and isn't an empty folder")
+    model = load_model(name, MeshSettings().build(jax.devices("cpu")), "float32")
+    (decoder, adapter), texts = model.weights, descriptions(model, dict(model.metadata))
+    if adapter_only and adapter is None:
+        raise InputError(f"{name} was trained without LoRA, so it has no adapter")
+    if adapter_only:
+        texts = {file: texts[file] for file in ("adapter_config.json", "sumrank.json")}
+    else:
+        texts.pop("adapter_config.json", None)
+        texts["config.json"] = json.dumps(json.loads(texts["config.json"]) | {"dtype": dtype, "torch_dtype": dtype})
+    module = adapter if adapter_only else decoder if adapter is None else adapter.merged_into(decoder)
+    tensors = ((key, np.ascontiguousarray(value, dtype)) for key, value in named_tensors(module))
+    with atomic_path(folder) as temporary:
+        hub.write_descriptions(texts, temporary)
+        if adapter_only:
+            _write(temporary / "adapter_model.safetensors", dict(tensors))
+        else:
+            files = {}
+            for number, shard in enumerate(_shards(tensors), 1):
+                _write(temporary / (file := f"model-{number:05d}.safetensors"), shard)
+                files |= dict.fromkeys(shard, file)
+            (temporary / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+
+
+def _write(path: epath.Path, tensors: dict[str, np.ndarray]) -> None:
+    path.write_bytes(save(tensors, {"format": "pt"}))
+
+
+def _shards(tensors: Iterable[tuple[str, np.ndarray]]) -> Iterator[dict[str, np.ndarray]]:
+    shard: dict[str, np.ndarray] = {}
+    for key, value in tensors:
+        if shard and sum(held.nbytes for held in shard.values()) + value.nbytes > SHARD_BYTES:
+            yield shard
+            shard = {}
+        shard[key] = value
+    yield shard

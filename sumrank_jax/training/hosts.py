@@ -1,0 +1,72 @@
+"""Several hosts, which must all launch the same steps: whatever one learns alone is told to all, failures too."""
+
+import functools
+import os
+import pickle
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from sumrank_jax.core.errors import SumRankError
+
+
+def connect() -> None:
+    """Join the other processes. Where no JAX_ variables name them, JAX asks Slurm or the TPU pod."""
+    jax.config.update("jax_enable_preemption_service", False)  # the training loop handles SIGTERM itself
+    count, index = os.environ.get("JAX_NUM_PROCESSES"), os.environ.get("JAX_PROCESS_ID")
+    if count and index:
+        jax.distributed.initialize(None, int(count), int(index), cluster_detection_method="deactivate")
+    else:
+        jax.distributed.initialize()
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def gather[T](value: T) -> list[T]:
+    """Every host's value."""
+    if jax.process_count() == 1:
+        return [value]
+    data = np.frombuffer(pickle.dumps(value), np.uint8)
+    size = 1 << int(multihost_utils.process_allgather(np.int32(len(data))).max()).bit_length()
+    return [
+        pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(np.pad(data, (0, size - len(data))))
+    ]
+
+
+def on_each[T](work: Callable[[], T]) -> list[T]:
+    """Every host's result. If `work` fails on one, it fails on all."""
+    try:
+        outcome: Any = work()
+    except (SumRankError, OSError) as error:
+        outcome = error
+    outcomes = gather(outcome)
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+    return outcomes
+
+
+def on_leader[T](work: Callable[[], T]) -> T:
+    results: list[Any] = on_each(work if is_leader() else lambda: None)
+    return results[0]
+
+
+def start_shared[Item, Result](
+    work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item], thread: Executor | None = None
+) -> Callable[[], list[Result]]:
+    """Give each host its share of `items`, and return a function that waits for all the results."""
+    count = jax.process_count()
+    mine = functools.partial(work, items[jax.process_index() :: count])
+    result = thread.submit(mine).result if thread else mine
+
+    def wait() -> list[Result]:
+        shares = on_each(result)
+        return [shares[index % count][index // count] for index in range(len(items))]
+
+    return wait

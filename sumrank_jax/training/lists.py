@@ -1,0 +1,107 @@
+"""Stage 2: for each query a shuffled list with both kinds of document, and a background summary of each."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from etils import epath
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.core.settings import Settings
+from sumrank_jax.data.records import Document
+from sumrank_jax.data.stored import Stored
+from sumrank_jax.summarize.base import Summarizer
+from sumrank_jax.summarize.settings import SummarizerSettings
+from sumrank_jax.training.datasets import PAIRS_AT_ONCE, Summaries, ensure_dataset, in_batches
+from sumrank_jax.training.policy import PolicySettings
+from sumrank_jax.training.queries import Queries, Query
+
+
+class ListSettings(Settings):
+    queries: PositiveInt = 2500
+    size: int = Field(10, ge=2)  # N
+    injected: PositiveInt = 1  # k: the last documents that give way, if the top N lacks a kind
+    background: SummarizerSettings | None = None  # by default the policy writes it, as it is before GRPO
+    temperature: NonNegativeFloat = 1.0  # of the policy, when it writes the background
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.injected >= self.size:
+            raise ValueError("injected must be less than size")
+        return self
+
+
+@dataclass(frozen=True)
+class RankedList:
+    query: str
+    documents: tuple[str, ...]  # what the policy reads of each
+    grades: tuple[int, ...]
+    background: tuple[str, ...]
+
+    def pair(self, index: int) -> tuple[str, Document]:
+        return self.query, Document(str(index), self.documents[index])
+
+
+def choose_documents(query: Query, size: int, injected: int, generator: random.Random) -> list[str]:
+    """The top `size`, with both kinds, shuffled. Empty if the query has only one kind."""
+    top = list(query.candidates[:size])
+    for kind in (query.positives, query.negatives):
+        if set(kind).isdisjoint(top):
+            added = generator.sample(kind, min(injected, len(kind)))
+            top = top[: size - len(added)] + added
+    generator.shuffle(top)
+    return top if len({query.grade(id) >= 1 for id in top}) == 2 else []
+
+
+def make_lists(
+    folder: epath.Path,
+    settings: ListSettings,
+    policy: PolicySettings,
+    queries: Queries,
+    writer: Summarizer,
+    seed: int,
+) -> Stored[RankedList]:
+    """`writer` is the background's summarizer."""
+    reader = policy.reader()
+
+    def make() -> list[RankedList]:
+        summaries = Summaries(folder.parent / "summaries", writer, host_local=settings.background is not None)
+
+        def build(batch: Sequence[Query]) -> list[RankedList]:
+            generators = (random.Random(f"{seed} {query.id}") for query in batch)
+            chosen = [
+                (query, query.documents(ids))
+                for query, generator in zip(batch, generators, strict=True)
+                if (ids := choose_documents(query, settings.size, settings.injected, generator))
+            ]
+            texts = iter(summaries([(query.text, document) for query, documents in chosen for document in documents]))
+            return [
+                RankedList(
+                    query.text,
+                    tuple(reader.read(query.text, document) for document in documents),
+                    tuple(query.grade(document.id) for document in documents),
+                    tuple(next(texts) for _ in documents),
+                )
+                for query, documents in chosen
+            ]
+
+        return in_batches(
+            "making lists", queries.draw(settings.queries, "lists"), PAIRS_AT_ONCE // settings.size, build
+        )
+
+    own = settings.model_dump(exclude={"background"})
+    made_by = fingerprint(own, writer.fingerprint, policy.reading_fingerprint(), queries.fingerprint, seed)
+    return ensure_dataset(folder, RankedList, made_by, make)
+
+
+def refreshed(folder: epath.Path, lists: Sequence[RankedList], writer: Summarizer, made_by: str) -> Stored[RankedList]:
+    """The same lists with a new background."""
+
+    def rewrite(batch: Sequence[RankedList]) -> list[RankedList]:
+        texts = iter(writer.summarize([each.pair(i) for each in batch for i in range(len(each.documents))]))
+        return [replace(each, background=tuple(next(texts).text for _ in each.documents)) for each in batch]
+
+    size = PAIRS_AT_ONCE // len(lists[0].documents)
+    return ensure_dataset(folder, RankedList, made_by, lambda: in_batches("refreshing", lists, size, rewrite))

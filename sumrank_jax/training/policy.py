@@ -1,0 +1,80 @@
+"""The model that a stage trains."""
+
+import json
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax
+from etils import epath
+from pydantic import PositiveInt
+
+from sumrank_jax.core.errors import RecipeError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.generation.engine import Engine
+from sumrank_jax.generation.local import LocalSettings
+from sumrank_jax.model import hub
+from sumrank_jax.model.forward import Weights
+from sumrank_jax.model.loading import Model, decoder_config, load_model
+from sumrank_jax.model.lora import Adapter, LoraSettings
+from sumrank_jax.model.sharding import MeshSettings
+from sumrank_jax.model.tokenizer import Tokenizer
+from sumrank_jax.model.weights import fill, place, random_reader
+from sumrank_jax.summarize.llm import LLMSummarizer, SummaryOptions
+from sumrank_jax.summarize.prompt import Prompt, PromptSettings
+
+
+class TrainableSettings(LocalSettings):
+    mesh: MeshSettings = MeshSettings(fsdp=-1)  # over the devices of all hosts
+    lora: LoraSettings | None = None  # without it, all weights are trained
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.load(self.name)
+
+    def load(self, seed: int, trained: epath.Path | None = None) -> Model:
+        """The named model, or what an earlier stage `trained`, with the weights to train in float32."""
+        name, adapter = (self.name, self.adapter) if trained is None else (str(trained), None)
+        model = load_model(name, self.mesh.build(jax.devices()), self.dtype, adapter, None if self.lora else "float32")
+        if model.lora is None and self.lora is not None:
+            fresh = fill(place(Adapter(model.weights.decoder, self.lora), "float32", model.mesh), random_reader(seed))
+            identity = fingerprint(model.fingerprint, self.lora.to_peft(""), seed)
+            return replace(model, weights=Weights(model.weights.decoder, fresh), fingerprint=identity, lora=self.lora)
+        if model.lora != self.lora:
+            raise RecipeError(
+                f"{adapter or name} is an adapter ({model.lora}): give `lora` those settings, or export it"
+            )
+        return model
+
+
+class PolicySettings(TrainableSettings):
+    """The summarizer, with the prompt that the teacher, SFT, GRPO and inference share."""
+
+    prompt: PromptSettings = PromptSettings()
+    max_tokens: PositiveInt = 256  # of a summary
+
+    def reader(self) -> Prompt:
+        return Prompt(self.prompt, self.tokenizer, decoder_config(self.tokenizer).context_length - self.max_tokens)
+
+    def reading_fingerprint(self) -> str:
+        """Covers whatever decides a prompt's tokens."""
+        return fingerprint(hub.content_fingerprint([self.tokenizer.folder / "tokenizer.json"]), self.prompt)
+
+    def metadata(self) -> dict[str, Any]:
+        return {"prompt": self.prompt.model_dump(mode="json")}
+
+    def summarizer(self, model: Model, temperature: float = 0.0, seed: int = 0) -> LLMSummarizer:
+        options = SummaryOptions(prompt=self.prompt, max_tokens=self.max_tokens, temperature=temperature, seed=seed)
+        return LLMSummarizer(Engine(model, self), options)
+
+
+def descriptions(model: Model, metadata: dict[str, Any]) -> dict[str, str]:
+    """The files, but for the weights, of a folder that holds `model`'s trained part."""
+    files = [model.tokenizer.folder / name for name in hub.DESCRIPTIONS]
+    texts = {file.name: file.read_text() for file in files if file.exists()} | {"sumrank.json": json.dumps(metadata)}
+    config = {key: value for key, value in json.loads(texts["config.json"]).items() if key != "random_seed"}
+    texts["config.json"] = json.dumps(config, indent=2)
+    if model.lora is not None:
+        base = str(epath.Path(model.base).resolve()) if epath.Path(model.base).is_dir() else model.base
+        texts["adapter_config.json"] = json.dumps(model.lora.to_peft(base), indent=2)
+    return texts

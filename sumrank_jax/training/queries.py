@@ -1,0 +1,123 @@
+"""Judged queries with their first stage's candidates, drawn from a mix of collections."""
+
+import random
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from etils import epath
+from pydantic import PositiveInt
+
+from sumrank_jax.core.errors import InputError, RecipeError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.core.settings import Settings
+from sumrank_jax.data.collection import Collection, open_collection
+from sumrank_jax.data.first_stage import Bm25sSettings, FirstStage
+from sumrank_jax.data.formats.trec import read_qrels
+from sumrank_jax.data.records import Document, Qrels
+from sumrank_jax.data.toy import toy_folder
+from sumrank_jax.rank.base import Ranker
+
+
+class Source(Settings):
+    collection: str
+    split: str | None = None  # train for training, dev for dev
+    first_stage: FirstStage = Bm25sSettings()
+    depth: PositiveInt = 20  # candidates for each query
+    queries: PositiveInt | None = None  # at most this many, which also weights a mix
+
+
+@dataclass(frozen=True)
+class Query:
+    id: str
+    text: str
+    candidates: Sequence[str]  # ids, best first
+    collection: Collection
+
+    def grade(self, document: str) -> int:
+        """An unjudged document counts as negative."""
+        return max(self.collection.qrels[self.id].get(document, 0), 0)
+
+    @property
+    def positives(self) -> list[str]:
+        return [id for id in self.collection.qrels[self.id] if self.grade(id) >= 1]
+
+    @property
+    def negatives(self) -> list[str]:
+        return [id for id in self.candidates if self.grade(id) < 1]
+
+    def documents(self, ids: Sequence[str]) -> list[Document]:
+        return self.collection.documents(ids)
+
+
+class Queries:
+    def __init__(self, sources: Sequence[Source], split: str, seed: int, screen: Ranker | None = None) -> None:
+        """`screen` drops the unjudged candidates that it ranks above every positive, as likely false negatives."""
+        self._sources, self._split, self._seed, self._screen = sources, split, seed, screen
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(
+            [
+                (collection.fingerprint, source.first_stage.fingerprint, source.depth, source.queries)
+                for source, collection in zip(self._sources, self._collections, strict=True)
+            ],
+            self._seed,
+            self._screen and self._screen.fingerprint,
+        )
+
+    def draw(self, count: int | None, purpose: str) -> list[Query]:
+        """Up to `count` queries that have a positive, in a random order that depends on `purpose`."""
+        pool = []
+        for index, (source, collection) in enumerate(zip(self._sources, self._collections, strict=True)):
+            ids = [id for id in collection.queries if max(collection.qrels.get(id, {}).values(), default=0) >= 1]
+            if not ids:
+                raise InputError(f"{source.collection} has no query with a relevant document")
+            random.Random(self._seed).shuffle(ids)
+            pool += [(index, id) for id in ids[: source.queries]]
+        random.Random(f"{self._seed} {purpose}").shuffle(pool)
+        pool, found = pool[:count], {}
+        for index, (source, whole) in enumerate(zip(self._sources, self._collections, strict=True)):
+            collection = whole.subset(id for owner, id in pool if owner == index)
+            within = _Outside(_held_out(whole)) if self._split == "train" else None
+            for id, candidates in source.first_stage.retrieve(collection, source.depth, within).items():
+                found[index, id] = Query(id, collection.queries[id], candidates, collection)
+        return [self._screened(found[key]) for key in pool]
+
+    @cached_property
+    def _collections(self) -> list[Collection]:
+        if not self._sources:
+            raise RecipeError("train.data names no collection")
+        return [
+            open_collection(
+                str(toy_folder()) if source.collection == "toy" else source.collection, source.split or self._split
+            )
+            for source in self._sources
+        ]
+
+    def _screened(self, query: Query) -> Query:
+        if self._screen is None:
+            return query
+        ids = query.positives + [id for id in query.negatives if id not in query.collection.qrels[query.id]]
+        [order] = self._screen.rank([(query.text, [document.content for document in query.documents(ids)])])
+        ranked = [ids[index] for index in order.indices]
+        doubtful = ranked[: min(map(ranked.index, query.positives))]
+        return Query(query.id, query.text, [id for id in query.candidates if id not in doubtful], query.collection)
+
+
+def _held_out(collection: Collection) -> set[str]:
+    """Documents that only other splits are about. As negatives, they would teach that those are never relevant."""
+
+    def relevant(qrels: Qrels) -> set[str]:
+        return {id for grades in qrels.values() for id, grade in grades.items() if grade >= 1}
+
+    files = [file for split in ("dev", "test") for file in epath.Path(collection.name).glob(f"qrels/{split}.tsv*")]
+    return {id for file in files for id in relevant(read_qrels(file))} - relevant(collection.qrels)
+
+
+@dataclass(frozen=True)
+class _Outside(Container[str]):
+    ids: set[str]
+
+    def __contains__(self, id: object) -> bool:
+        return id not in self.ids

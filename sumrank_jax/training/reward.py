@@ -1,0 +1,83 @@
+"""SumRank's reward: the nDCG@10 of a list in which one summary is the policy's.
+
+target     summary          reward
+positive   any              R
+negative   a refusal        1
+negative   not a refusal    R - penalty
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import NonNegativeFloat
+
+from sumrank_jax.core.settings import Settings
+from sumrank_jax.data.blocks import terms
+from sumrank_jax.rank.base import Passages
+from sumrank_jax.summarize.refusal import REFUSAL, is_bare_refusal, is_refusal
+
+CUTOFF = 10
+
+
+class RewardRules(Settings):
+    penalty: NonNegativeFloat = 0.25
+    # The rest is not in the paper.
+    refused_positive_is_last: bool = True  # an empty summary too
+    only_bare_refusals: bool = True  # a refusal with other text around it doesn't earn 1
+    support_weight: NonNegativeFloat = 0.0  # taken off, times the share of the summary's words that its document lacks
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A summary of document `target`, to be ranked among the other documents' `background` summaries."""
+
+    query: str
+    background: Sequence[str]
+    grades: Sequence[int]
+    target: int
+    document: str
+    summary: str
+
+    @property
+    def positive(self) -> bool:
+        return self.grades[self.target] >= 1
+
+    def passages(self) -> Passages:
+        """All of the list, refusals included. A refusal is the bare phrase, or it could collect both rewards."""
+        texts = [*self.background[: self.target], self.summary, *self.background[self.target + 1 :]]
+        return self.query, tuple(REFUSAL if is_refusal(text) else text for text in texts)
+
+
+def ndcg(grades: Sequence[int], order: Sequence[int]) -> float:
+    """With trec_eval's linear gain, against the best order of this list."""
+
+    def dcg(ranked: Sequence[int]) -> float:
+        return sum(max(grade, 0) / math.log2(rank + 2) for rank, grade in enumerate(ranked[:CUTOFF]))
+
+    ideal = dcg(sorted(grades, reverse=True))
+    return dcg([grades[index] for index in order]) / ideal if ideal else 0.0
+
+
+def needs_ranking(trial: Trial, rules: RewardRules) -> bool:
+    return trial.positive or not (is_bare_refusal if rules.only_bare_refusals else is_refusal)(trial.summary)
+
+
+def reward(trial: Trial, order: Sequence[int] | None, rules: RewardRules) -> float:
+    """`order` is the ranker's, for `trial.passages()`; None where that isn't needed."""
+    if not needs_ranking(trial, rules):
+        return 1.0
+    assert order is not None
+    said_nothing = is_refusal(trial.summary) or not trial.summary.strip()
+    if trial.positive and said_nothing and rules.refused_positive_is_last:
+        order = [*(index for index in order if index != trial.target), trial.target]
+    earned = ndcg(trial.grades, order) - (0 if trial.positive else rules.penalty)
+    if rules.support_weight:
+        earned -= rules.support_weight * (1 if said_nothing else 1 - support(trial.summary, trial.document))
+    return earned
+
+
+def support(summary: str, document: str) -> float:
+    """The share of the summary's content words that the document has."""
+    words, known = terms(summary), set(terms(document))
+    return sum(word in known for word in words) / len(words) if words else 0.0

@@ -1,0 +1,104 @@
+"""A recipe's `train` section, and its stages over one output folder."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from etils import epath
+from pydantic import Field
+
+from sumrank_jax.core.errors import InputError, RecipeError
+from sumrank_jax.core.settings import Settings
+from sumrank_jax.model import runtime
+from sumrank_jax.model.checkpoint import latest_checkpoint
+from sumrank_jax.model.loading import Model
+from sumrank_jax.rank.settings import RankerSettings
+from sumrank_jax.training.datasets import existing_dataset
+from sumrank_jax.training.dev import Dev, DevSettings
+from sumrank_jax.training.grpo import GrpoSettings, grpo
+from sumrank_jax.training.judge import Judge
+from sumrank_jax.training.lists import ListSettings, RankedList, make_lists
+from sumrank_jax.training.loop import LoopSettings
+from sumrank_jax.training.policy import PolicySettings
+from sumrank_jax.training.queries import Queries, Source
+from sumrank_jax.training.sft import sft
+from sumrank_jax.training.teach import Lesson, TeachSettings, teach
+
+
+class TrainSettings(Settings):
+    policy: PolicySettings
+    data: tuple[Source, ...] = ()
+    false_negative_filter: RankerSettings | None = None  # drops unjudged candidates that it ranks above every positive
+    teach: TeachSettings = TeachSettings()
+    sft: LoopSettings | None = LoopSettings()  # null: GRPO starts from the untrained model
+    lists: ListSettings = ListSettings()
+    grpo: GrpoSettings = GrpoSettings()
+    dev: DevSettings | None = None
+    seed: int = Field(0, ge=0)
+
+
+@dataclass(frozen=True)
+class Training:
+    """Each stage reads what the one before it stored, and does only what is left of its own work."""
+
+    settings: TrainSettings
+    output: epath.Path
+
+    def __post_init__(self) -> None:
+        runtime.prepare()
+
+    def all(self) -> None:
+        _ = self._judge  # a reward that can't be had shouldn't show only after hours of SFT
+        if self.settings.sft is not None:
+            self.teach()
+            self.sft()
+        self.lists()
+        self.grpo()
+
+    def teach(self) -> None:
+        teach(self.output, self.settings.teach, self.settings.policy, self._queries)
+
+    def sft(self) -> None:
+        settings = self.settings
+        if settings.sft is None:
+            raise RecipeError("the recipe turns SFT off: train.sft is null")
+        lessons = existing_dataset(self.output / "teach", Lesson)
+        sft(self.output, settings.sft, settings.policy, lessons, self._dev, settings.seed)
+
+    def lists(self) -> None:
+        lists, policy, seed = self.settings.lists, self.settings.policy, self.settings.seed
+        if lists.background is None:
+            writer = policy.summarizer(self._before_grpo(), lists.temperature, seed)
+        else:
+            writer = lists.background.build()
+        make_lists(self.output / "lists", lists, policy, self._queries, writer, seed)
+
+    def grpo(self) -> None:
+        settings, lists = self.settings, existing_dataset(self.output / "lists", RankedList)
+        grpo(
+            self.output, settings.grpo, settings.policy, self._before_grpo, lists, self._judge, self._dev, settings.seed
+        )
+
+    def _before_grpo(self) -> Model:
+        if self.settings.sft is None:
+            return self.settings.policy.load(self.settings.seed)
+        last = latest_checkpoint(self.output / "sft")
+        if last is None or last.progress["step"] < last.progress["steps"]:
+            raise InputError(f"{self.output / 'sft'} isn't finished: run `sumrank train sft` first, or `train all`")
+        return self.settings.policy.load(self.settings.seed, self.output / "sft")
+
+    @cached_property
+    def _queries(self) -> Queries:
+        screen = self.settings.false_negative_filter
+        judge = screen and Judge(screen.build(), self.settings.grpo.patience)
+        return Queries(self.settings.data, "train", self.settings.seed, judge)
+
+    @cached_property
+    def _judge(self) -> Judge:
+        return self.settings.grpo.judge()
+
+    @cached_property
+    def _dev(self) -> Dev | None:
+        if (dev := self.settings.dev) is None:
+            return None
+        rankers = [Judge(ranker.build(), self.settings.grpo.patience) for ranker in dev.rankers]
+        return Dev(Queries(dev.data, "dev", 0), rankers or [self._judge], dev.skip_refusals)

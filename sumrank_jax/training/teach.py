@@ -1,0 +1,104 @@
+"""Stage 1's data: a teacher's summaries of positives and of first-stage negatives."""
+
+import functools
+import itertools
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from etils import epath
+from pydantic import BaseModel, Field, PositiveInt, StringConstraints
+
+from sumrank_jax.core.errors import InputError, RecipeError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.core.settings import Settings
+from sumrank_jax.data.formats.lines import read_jsonl
+from sumrank_jax.data.records import Document
+from sumrank_jax.data.stored import Stored
+from sumrank_jax.summarize.llm import LLMSummarizerSettings
+from sumrank_jax.summarize.refusal import REFUSAL, is_refusal
+from sumrank_jax.summarize.settings import SummarizerSettings
+from sumrank_jax.training.datasets import PAIRS_AT_ONCE, Summaries, ensure_dataset, in_batches
+from sumrank_jax.training.policy import PolicySettings
+from sumrank_jax.training.queries import Queries, Query
+
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class TeachSettings(Settings):
+    teacher: SummarizerSettings | None = None
+    examples: str | None = None  # in place of a teacher: a JSONL file of {"query", "document", "summary"}
+    pairs: PositiveInt = 40_000  # fewer if the data has fewer
+    negative_share: float = Field(0.5, ge=0, lt=1)
+    # Labels can overrule the teacher. The paper doesn't do this.
+    refuse_negatives: bool = False
+    drop_refused_positives: bool = False
+
+
+@dataclass(frozen=True)
+class Lesson:
+    query: str
+    document: str  # what the policy reads of it
+    summary: str
+
+
+class _Example(BaseModel, coerce_numbers_to_str=True):
+    query: _Text
+    document: _Text
+    summary: _Text
+
+
+def teach(output: epath.Path, settings: TeachSettings, policy: PolicySettings, queries: Queries) -> Stored[Lesson]:
+    if settings.examples:
+        lessons = [Lesson(e.query, e.document, e.summary) for e in read_jsonl(settings.examples, _Example)]
+        if not lessons:
+            raise InputError(f"{settings.examples} has no examples")
+        return ensure_dataset(output / "teach", Lesson, fingerprint(lessons), lambda: lessons)
+    if (chosen := settings.teacher) is None:
+        raise RecipeError("train.teach needs a `teacher`, or a file of `examples`")
+    if isinstance(chosen, LLMSummarizerSettings):  # it gets the policy's prompt and length, unless it has its own
+        shared = {"prompt": policy.prompt, "max_tokens": policy.max_tokens, "refusal_probability": False}
+        chosen = chosen.model_copy(update={k: v for k, v in shared.items() if k not in chosen.model_fields_set})
+    teacher, reader = chosen.build(), policy.reader()
+
+    def make() -> list[Lesson]:
+        summaries = Summaries(output / "summaries", teacher)
+
+        def write(batch: Sequence[tuple[Query, str]]) -> list[Lesson]:
+            # The teacher sees only what the policy will, or it would teach it to invent.
+            pairs = [(q.text, Document(id, reader.read(q.text, q.documents([id])[0]))) for q, id in batch]
+            grades = [query.grade(id) for query, id in batch]
+            texts = map(functools.partial(_corrected, settings), summaries(pairs), grades)
+            return [Lesson(query, read.text, text) for (query, read), text in zip(pairs, texts, strict=True) if text]
+
+        return in_batches("teaching", _choose_pairs(queries, settings), PAIRS_AT_ONCE, write)
+
+    own = settings.model_dump(exclude={"teacher"})
+    made_by = fingerprint(own, teacher.fingerprint, policy.reading_fingerprint(), queries.fingerprint)
+    return ensure_dataset(output / "teach", Lesson, made_by, make)
+
+
+def _corrected(settings: TeachSettings, summary: str, grade: int) -> str:
+    """Empty, if the pair is to be left out."""
+    if grade < 1 and settings.refuse_negatives:
+        return REFUSAL
+    return "" if grade >= 1 and settings.drop_refused_positives and is_refusal(summary) else summary.strip()
+
+
+def _choose_pairs(queries: Queries, settings: TeachSettings) -> list[tuple[Query, str]]:
+    """Spread over as many queries as possible, with the share of negatives kept even if the data runs short."""
+    share = settings.negative_share
+    drawn = queries.draw(round(settings.pairs * max(share, 1 - share)), "teach")
+
+    def in_turns(documents: Iterable[list[str]]) -> list[tuple[Query, str]]:
+        shuffled = [
+            [(query, id) for id in random.Random(query.text).sample(ids, len(ids))]
+            for query, ids in zip(drawn, documents, strict=True)
+        ]
+        return [pair for turn in itertools.zip_longest(*shuffled) for pair in turn if pair]
+
+    positives, negatives = in_turns(q.positives for q in drawn), in_turns(q.negatives for q in drawn)
+    total = min(settings.pairs, len(positives) / (1 - share), len(negatives) / share if share else settings.pairs)
+    pairs = positives[: round(total * (1 - share))] + negatives[: round(total * share)]
+    return sorted(pairs, key=lambda pair: pair[0].text)  # a query's prompts share their start
