@@ -1,4 +1,4 @@
-"""A LanguageModel on OpenAI-compatible servers whose /v1/completions takes token ids: vLLM, tpu-inference, llama.cpp."""
+"""A LanguageModel on OpenAI-compatible servers that take token ids: vLLM, tpu-inference, llama.cpp."""
 
 import functools
 import os
@@ -32,18 +32,14 @@ class OpenAIModel(RemoteModel[openai.OpenAI]):
     settings: OpenAISettings
 
     def _connect(self, address: str) -> openai.OpenAI:
-        # Without TLS there is no need to load the trusted certificates, which takes longer than a short request.
-        http = (
-            None
-            if address.startswith("https")
-            else openai.DefaultHttpxClient(verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-        )
+        # Plain HTTP needs no trusted certificates, and loading them takes longer than a short request.
+        verify = address.startswith("https") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         return openai.OpenAI(
             base_url=address,
             api_key=self._key or "none",
             timeout=self.settings.timeout,
             max_retries=0,
-            http_client=http,
+            http_client=openai.DefaultHttpxClient(verify=verify),
         )
 
     def _weights(self) -> str:
@@ -66,18 +62,18 @@ class OpenAIModel(RemoteModel[openai.OpenAI]):
         return Completion(tuple(choice.token_ids or self.tokenizer.encode(choice.text)))
 
     def _post(self, client: openai.OpenAI, request: Request) -> _Reply:
-        # The prompt goes in extra_body, which the library doesn't walk token by token.
-        extra = {"prompt": list(request.prompt), "ignore_eos": request.ignore_stop, "return_token_ids": True}
+        body = _PLAIN_SOFTMAX | {
+            "model": self.settings.served_name or self.settings.name,
+            "prompt": list(request.prompt),
+            "max_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "ignore_eos": request.ignore_stop,
+            "return_token_ids": True,
+        }
+        if request.temperature:
+            body["seed"] = request.seed % 2**31
         try:
-            response = client.completions.with_raw_response.create(
-                model=self.settings.served_name or self.settings.name,
-                prompt=None,
-                max_tokens=request.max_tokens,
-                temperature=request.temperature,
-                seed=request.seed % 2**31 if request.temperature else openai.omit,
-                extra_body=_PLAIN_SOFTMAX | extra,
-            )
-            return _Reply.model_validate_json(response.content)
+            return _Reply.model_validate_json(client.post("/completions", body=body, cast_to=str))
         except ValidationError:
             raise BackendError("the server's reply is no completion") from None
         except openai.APIConnectionError as error:
@@ -86,5 +82,6 @@ class OpenAIModel(RemoteModel[openai.OpenAI]):
             status = error.status_code
             if status in (401, 403):
                 raise BackendError(f"the server refused the key in {self.settings.key_variable} ({status})") from None
-            message = error.message.replace(self._key, "[key]") if self._key else error.message
+            message = f"HTTP {status}: {error.body}"
+            message = message.replace(self._key, "[key]") if self._key else message
             raise (TransientError if status in (408, 429) or status >= 500 else BackendError)(message[:500]) from None

@@ -1,0 +1,1 @@
+"""The HTTP rerank API, and the JetStream server."""

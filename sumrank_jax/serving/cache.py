@@ -1,0 +1,39 @@
+"""Summaries that are remembered, by model, prompt, settings and text."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.core.store import Store
+from sumrank_jax.data.records import Document
+from sumrank_jax.summarize.base import Pair, Summarizer, Summary
+
+
+def request_key(query: str, documents: Sequence[Document]) -> str:
+    # Texts are hashed apart, since escaping megabytes as JSON would be most of a cached request's time.
+    return fingerprint(
+        query, [(document.id, _digest(document.title), _digest(document.text)) for document in documents]
+    )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+@dataclass(frozen=True)
+class CachedSummarizer:
+    summarizer: Summarizer
+    store: Store[Summary]
+
+    @property
+    def fingerprint(self) -> str:
+        return self.summarizer.fingerprint
+
+    def summarize(self, pairs: Sequence[Pair]) -> list[Summary]:
+        identity = self.fingerprint
+
+        def key(pair: Pair) -> str:
+            return fingerprint(identity, pair[0], _digest(pair[1].title), _digest(pair[1].text))
+
+        return self.store.compute(pairs, key, self.summarizer.summarize)

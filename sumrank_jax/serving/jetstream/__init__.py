@@ -1,0 +1,1 @@
+"""A JetStream server over our decoder."""

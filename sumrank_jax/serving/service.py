@@ -1,0 +1,116 @@
+"""The pipeline as a service: cached, batched, and with a fallback's answer when it takes too long."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from sumrank_jax.core.errors import BackendError
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.core.store import MemoryStore
+from sumrank_jax.data.records import Document
+from sumrank_jax.pipeline import Ranking, SumRank, check_request
+from sumrank_jax.rank.base import Order, Passages, Ranker
+from sumrank_jax.serving.batcher import Batcher
+from sumrank_jax.serving.cache import CachedSummarizer, request_key
+from sumrank_jax.serving.metrics import Metrics
+from sumrank_jax.serving.settings import ApiSettings
+from sumrank_jax.summarize.base import Pair, Summary
+
+_LOG = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Job:
+    key: str
+    query: str
+    documents: list[Document]
+
+
+class RerankService:
+    def __init__(self, pipeline: SumRank, settings: ApiSettings) -> None:
+        self.settings, self.metrics = settings, Metrics()
+        self.failure: str | None = None  # of the last request that wasn't cached
+        half = int(settings.cache_mib * 2**20 / 2)
+        self._pipeline = replace(
+            pipeline,
+            summarizer=CachedSummarizer(pipeline.summarizer, MemoryStore(half)) if half else pipeline.summarizer,
+            fallback=pipeline.fallback and _OneAtATime(pipeline.fallback),
+        )
+        self._overdue = replace(self._pipeline, summarizer=_Overdue(settings.timeout))
+        self._rankings = MemoryStore[Ranking](half)
+        self._identity: str | None = None  # the pipeline's fingerprint, which a remote model must be up to give
+        self._batcher = Batcher[_Job, Ranking](
+            self._rank_batch, lambda job: len(job.documents), settings.batch_documents, settings.max_queue
+        )
+        self.metrics.waiting.set_function(self._batcher.__len__)
+
+    def warm_up(self) -> None:
+        documents = ["Sediment settles where a river slows, and builds a delta.", "The moon raises two tides a day."]
+        self._note(self._pipeline.rank("How does a delta form?", documents))
+
+    async def rank(self, query: str, documents: Sequence[Document]) -> Ranking:
+        """Raises InputError for a bad request, and QueueFullError."""
+        key = request_key(query, documents)
+        if cached := self._rankings.get([fingerprint(self._identity, key)]):
+            self.metrics.cache_hits.inc()
+            [ranking] = cached.values()
+        else:
+            job = _Job(key, *check_request(query, documents))
+            try:
+                ranking = await asyncio.wait_for(self._batcher.submit(job), self.settings.timeout)
+            except TimeoutError:
+                ranking = await asyncio.to_thread(self._overdue.rank, job.query, job.documents)
+            self._note(ranking)
+        if ranking.degraded:
+            self.metrics.degraded.inc()
+        else:
+            self.metrics.count_repeat(key, ranking)
+        return ranking
+
+    def _rank_batch(self, jobs: list[_Job]) -> list[Ranking]:
+        rankings = self._pipeline.rank_many([(job.query, job.documents) for job in jobs], degrade=True)
+        self.metrics.batches.inc()
+        self.metrics.batched.inc(len(jobs))
+        self.metrics.answers.inc(sum(ranking.answers for ranking in rankings))
+        self.metrics.repaired.inc(sum(ranking.repaired for ranking in rankings))
+        if sound := {job.key: ranking for job, ranking in zip(jobs, rankings, strict=True) if not ranking.degraded}:
+            with suppress(BackendError):
+                self._identity = self._identity or self._pipeline.fingerprint
+                self._rankings.put({fingerprint(self._identity, key): ranking for key, ranking in sound.items()})
+        return rankings
+
+    def _note(self, ranking: Ranking) -> None:
+        """The cause goes to the log, since it can name servers that clients needn't know of."""
+        if ranking.failure and not self.failure:
+            _LOG.warning("answering with the fallback's order: %s", ranking.failure)
+        self.failure = ranking.failure
+
+
+@dataclass(frozen=True)
+class _Overdue:
+    """A summarizer that has already failed, which sends the pipeline straight to its fallback."""
+
+    seconds: float
+    fingerprint: str = ""
+
+    def summarize(self, pairs: Sequence[Pair]) -> list[Summary]:
+        raise BackendError(f"no order within {self.seconds:g} s")
+
+
+@dataclass(frozen=True)
+class _OneAtATime:
+    """The fallback, which overdue requests call from threads of their own."""
+
+    ranker: Ranker
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.ranker.fingerprint
+
+    def rank(self, lists: Sequence[Passages]) -> list[Order]:
+        with self.lock:
+            return self.ranker.rank(lists)

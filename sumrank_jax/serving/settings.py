@@ -1,0 +1,32 @@
+"""A recipe's `serve` section."""
+
+from typing import Any
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from sumrank_jax.core.settings import Settings
+from sumrank_jax.pipeline import MAX_DOCUMENTS
+
+
+class ApiSettings(Settings):
+    max_body_mib: PositiveFloat = 32
+    max_documents: int = Field(default=1000, gt=0, le=MAX_DOCUMENTS)
+    max_queue: PositiveInt = 64  # requests that wait for a batch
+    batch_documents: PositiveInt = 256  # a batch takes waiting requests until it has this many
+    timeout: PositiveFloat = 240  # seconds until the fallback answers instead; Cohere's client waits for 300
+    cache_mib: NonNegativeFloat = 256  # half for summaries, half for orders
+    max_per_source: PositiveInt | None = None  # for requests that set none
+
+
+class JetStreamServerSettings(Settings):
+    source: str = "ranker.model"  # where in the recipe the model to host is
+    model: dict[str, Any] = Field(default_factory=dict)  # a local model's settings, laid over that one's
+    context_length: PositiveInt | None = None  # of a prompt with its answer; by default the source's, or the model's
+    warm_tokens: NonNegativeInt | None = None  # prompts up to this long are compiled for; by default, all (CPU: 1024)
+    max_queue: PositiveInt = 1024  # prompts that wait for prefill
+    drain_seconds: NonNegativeFloat = 120  # how long SIGTERM waits for the prompts that were accepted
+
+
+class ServeSettings(Settings):
+    api: ApiSettings = ApiSettings()
+    jetstream: JetStreamServerSettings = JetStreamServerSettings()

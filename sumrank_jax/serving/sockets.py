@@ -1,0 +1,27 @@
+"""A server's address, claimed before its model loads so that a taken port fails at once."""
+
+import ipaddress
+import socket
+
+from sumrank_jax.core.errors import InputError
+
+
+def claim(host: str, port: int) -> socket.socket:
+    """A bound socket that doesn't listen yet: until the server is warm, clients are refused, not kept waiting."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        bound = socket.socket(family, kind, protocol)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind(address)
+    except OSError as error:
+        raise InputError(f"can't listen on {host}, port {port}: {error.strerror}") from None
+    return bound
+
+
+def is_loopback(bound: socket.socket) -> bool:
+    return ipaddress.ip_address(bound.getsockname()[0]).is_loopback
+
+
+def address_of(bound: socket.socket) -> str:
+    host, port = bound.getsockname()[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
