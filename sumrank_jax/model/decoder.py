@@ -13,11 +13,10 @@ from flax import nnx
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
+from sumrank_jax.model.attention import COSTLY
 from sumrank_jax.model.config import DecoderConfig
-from sumrank_jax.model.precision import product
+from sumrank_jax.model.projection import project
 from sumrank_jax.model.sharding import constrain
-
-COSTLY = "costly"  # marks the values that a backward pass keeps
 
 # (carry, layer index, queries, keys, values), the last three [rows, tokens, heads, head size]
 # -> (carry, a function that gives the mixed values, an output to keep)
@@ -39,7 +38,7 @@ class Linear(nnx.Module):
         self.bias = parameter(f"{source}.bias", shape[:1], axes[:1], layers) if bias else None
 
     def __call__(self, x: Array, dtype: jnp.dtype) -> Array:
-        y = product("bti,oi->bto", x, self.weight[...], dtype)
+        y = project(x, self.weight[...], dtype)
         return y if self.bias is None else y + self.bias[...]
 
 
@@ -124,7 +123,7 @@ class Decoder(nnx.Module):
     def logits(self, x: Array) -> Array:
         """[rows, tokens, vocabulary]. Rows of the embedding that are no token get no probability."""
         x, head = _rounded(self.norm, self.dtype)(x), self.embedding if self.head is None else self.head
-        logits = constrain(product("bti,vi->btv", x, head[...], self.dtype), "batch", None, "vocab")
+        logits = constrain(project(x, head[...], self.dtype), "batch", None, "vocab")
         if self.tokens < self.config.vocab_size:
             logits = jnp.where(jnp.arange(self.config.vocab_size) < self.tokens, logits, -jnp.inf)
         return logits
@@ -154,7 +153,7 @@ def run_layers(
         carry, mix, output = attend(carry, index, *layer.heads(x, angles, updates))
 
         def finish() -> Array:
-            return layer.finish(x, checkpoint_name(mix(), COSTLY), updates)
+            return layer.finish(x, mix(), updates)
 
         return (jax.lax.cond(index < count - 1, finish, lambda: x) if keys_only else finish(), carry), output
 

@@ -13,6 +13,7 @@ from sumrank_jax.core.errors import ModelError
 from sumrank_jax.core.settings import Settings
 from sumrank_jax.model.decoder import Decoder, Linear, Updates, parameter
 from sumrank_jax.model.precision import product
+from sumrank_jax.model.projection import project
 
 Target = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 _PEFT_VARIANTS = ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "modules_to_save", "layers_to_transform")
@@ -47,8 +48,8 @@ class LowRank(nnx.Module):
         self.scale = settings.alpha / settings.rank
 
     def __call__(self, x: Array, dtype: jnp.dtype) -> Array:
-        narrow = product("bti,ri->btr", x, self.down[...], dtype) * self.scale
-        return product("btr,or->bto", narrow, self.up[...], dtype)
+        narrow = project(x, self.down[...], dtype) * self.scale
+        return project(narrow, self.up[...], dtype)
 
 
 class Adapter(nnx.Module):

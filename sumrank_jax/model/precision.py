@@ -24,32 +24,11 @@ def compute_dtype(precision: Precision) -> jnp.dtype:
 
 
 def product(subscripts: str, a: jax.Array, b: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """A float32 einsum of operands in `dtype`. Each index must appear in two of the three terms."""
-    if dtype == jnp.float32:  # accelerators would otherwise round the operands
-        return jnp.einsum(subscripts, a.astype(dtype), b.astype(dtype), precision="highest")
-    return _half_product(subscripts, a, b)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _half_product(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.einsum(subscripts, a.astype(jnp.bfloat16), b.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
-
-
-def _half_product_forward(subscripts: str, a: jax.Array, b: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    return _half_product(subscripts, a, b), (a, b)
-
-
-def _half_product_backward(subscripts: str, saved: tuple[jax.Array, ...], gradient: jax.Array) -> tuple[jax.Array, ...]:
-    """JAX's own rule multiplies a float32 gradient by a bfloat16 operand, which misses every fast kernel."""
-    a, b = saved
-    left, right, out = subscripts.replace("->", ",").split(",")
-    return (
-        _half_product(f"{out},{right}->{left}", gradient, b).astype(a.dtype),
-        _half_product(f"{out},{left}->{right}", gradient, a).astype(b.dtype),
+    """A float32 einsum of operands in `dtype`."""
+    precision = "highest" if dtype == jnp.float32 else None  # accelerators would otherwise round float32 operands
+    return jnp.einsum(
+        subscripts, a.astype(dtype), b.astype(dtype), precision=precision, preferred_element_type=jnp.float32
     )
-
-
-_half_product.defvjp(_half_product_forward, _half_product_backward)
 
 
 @functools.cache
