@@ -77,7 +77,7 @@ class PipelineSettings(Settings):
     ranker: RankerSettings
     fallback: RankerSettings | None = None  # without one, a degraded ranking has the input's order
     skip_refusals: bool = True  # refusals follow the rest without being ranked
-    max_unusable: float = Field(0.0, ge=0, le=1)  # the share of a list's answers that may name no passage
+    max_unusable: float = Field(default=0.0, ge=0, le=1)  # the share of a list's answers that may name no passage
 
     def build(self) -> "SumRank":
         fallback = self.fallback.build() if self.fallback else None

@@ -112,8 +112,8 @@ class Embedder(nnx.Module):
 
     def __init__(self, config: Config, tensors: weights.Tensors, dtype: jnp.dtype):
         self.encoder, self.dtype = Encoder(config, _prefix(tensors), dtype), dtype
-        projected = "linear.weight" in tensors
-        self.projection = _linear("linear", *tensors["linear.weight"].shape, bias=False) if projected else None
+        size = len(tensors.get("linear.weight", ()))
+        self.projection = _linear("linear", size, config["hidden_size"], bias=False) if size else None
 
     def __call__(self, tokens: Array, segments: Array, visible: Array) -> Array:
         x = self.encoder(tokens, segments, visible)
@@ -132,7 +132,7 @@ def load[Head: (Classifier, Embedder)](head: type[Head], folder: epath.Path, dty
         shapes = head(config, tensors, dtype)
     except KeyError as key:
         raise ModelError(f"{folder}: config.json has no {key}") from None
-    mesh = MeshSettings().build(jax.local_devices()[:1])
+    mesh = MeshSettings(data=1, fsdp=1, tensor=1).build(jax.local_devices()[:1])
     return weights.fill(weights.place(shapes, jnp.float32, mesh), tensors.reader_for(shapes, head.spare))
 
 

@@ -1,6 +1,6 @@
 """Run an encoder over rows of any lengths, in few compiled shapes and with little padding."""
 
-import collections
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.encoder_tokenizer import EncoderTokenizer, Row
 from sumrank_jax.model.precision import Precision, compute_dtype
 
-_BATCHES_IN_FLIGHT = 4
+_BATCHES_IN_FLIGHT = 16
 
 
 @jax.jit
@@ -34,22 +34,13 @@ class BatchedEncoder[Head: (encoder.Classifier, encoder.Embedder)]:
     def __call__(self, rows: Sequence[Row]) -> list[np.ndarray]:
         """The network's output for each row. Outputs for each token include the padding's."""
         outputs: dict[int, np.ndarray] = {}
-        running = collections.deque[tuple[list[int], jax.Array]]()
-
-        def collect() -> None:
-            members, output = running.popleft()
-            outputs.update(zip(members, np.asarray(output), strict=False))
-            bar.update(len(members))
-
+        planned = batches([len(row.tokens) for row in rows], self.batch_tokens, self.tokenizer.max_tokens)
         with progress("encoding", len(rows), "text") as bar:
-            for members, shape in batches(
-                [len(row.tokens) for row in rows], self.batch_tokens, self.tokenizer.max_tokens
-            ):
-                running.append((members, _forward(self.network, *_pad([rows[i] for i in members], shape))))
-                if len(running) > _BATCHES_IN_FLIGHT:
-                    collect()
-            while running:
-                collect()
+            for group in itertools.batched(planned, _BATCHES_IN_FLIGHT):
+                running = [_forward(self.network, *_pad([rows[i] for i in members], shape)) for members, shape in group]
+                for (members, _), output in zip(group, running, strict=True):
+                    outputs.update(zip(members, np.asarray(output), strict=False))
+                    bar.update(len(members))
         return [outputs[index] for index in range(len(rows))]
 
 

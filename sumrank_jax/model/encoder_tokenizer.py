@@ -20,7 +20,7 @@ class Row(NamedTuple):
 class EncoderTokenizer:
     def __init__(self, folder: epath.Path) -> None:
         self._folder = folder
-        plain = {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
+        plain: dict[str, object] = {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
         self._plain = tokenizers.Tokenizer.from_str(json.dumps(hub.read_json(folder, "tokenizer.json") | plain))
         self.max_tokens: int = hub.read_json(folder, "config.json").get("max_position_embeddings", 512)
         self.start, self.end = self.id_of("[CLS]"), self.id_of("[SEP]")

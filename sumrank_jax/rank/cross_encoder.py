@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.data.blocks import STOP_WORDS
 from sumrank_jax.rank.pointwise import PointwiseOptions, PointwiseRanker, Scorer
 
 
@@ -15,7 +16,7 @@ class CrossEncoderSettings(PointwiseOptions):
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     # Text in which the vocabulary knows a smaller share of the words is left to block matching. 0 suits a model of
     # many languages.
-    min_known_words: float = Field(0.6, ge=0, le=1)
+    min_known_words: float = Field(default=0.7, ge=0, le=1)
 
     def build(self) -> PointwiseRanker:
         return PointwiseRanker(CrossEncoder(self), self)
@@ -39,4 +40,7 @@ class CrossEncoder(Scorer):
         return [float(logit) for logit in self._encoder(self._encoder.tokenizer.pairs(pairs))]
 
     def can_read(self, text: str) -> bool:
-        return self._encoder.tokenizer.known_share(text) >= self._min_known_words
+        words = text.lower().split()
+        # English full of jargon has few known words too, but its small words give it away.
+        is_english = sum(len(word) > 1 and word in STOP_WORDS for word in words) > 0.15 * len(words)
+        return is_english or self._encoder.tokenizer.known_share(text) >= self._min_known_words

@@ -19,7 +19,7 @@ class LateInteractionSettings(PointwiseOptions):
     kind: Literal["late-interaction"] = "late-interaction"
     model: str = "colbert-ir/colbertv2.0"
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
-    query_tokens: int = Field(32, ge=4)  # ColBERT pads a shorter query to this length with [MASK]
+    query_tokens: int = Field(default=32, ge=4)  # ColBERT pads a shorter query to this length with [MASK]
 
     def build(self) -> PointwiseRanker:
         return PointwiseRanker(LateInteraction(self), self)

@@ -20,7 +20,7 @@ from sumrank_jax.rank.options import Options, WithModel, choose_prompt
 class ListwiseOptions(Options):
     mode: Literal["free", "constrained", "first-token"] = "free"
     strategy: Literal["sliding", "top-down"] = "sliding"
-    window: int = Field(20, ge=2)
+    window: int = Field(default=20, ge=2)
     step: PositiveInt | None = None  # half the window
     passes: PositiveInt = 1  # every pass after the first sees the list shuffled
     seed: int = 0
@@ -91,7 +91,7 @@ class ListwiseRanker:
             return windows.top_down(candidates, options.window)
         return windows.sliding(candidates, options.window, options.step or options.window // 2)
 
-    def _order(self, shown: list[Passages]) -> Sequence[tuple[list[int], str]]:
+    def _order(self, shown: Sequence[Passages]) -> Sequence[tuple[list[int], str]]:
         prompt, mode = self.prompt, self.options.mode
         prompts = [(prompt.encode(query, passages), len(passages)) for query, passages in shown]
         if mode == "first-token":

@@ -13,7 +13,7 @@ from sumrank_jax.rank.template import Template, fit
 
 
 class PassagePrompt(Template):
-    required: ClassVar = ("passage",)
+    required: ClassVar[tuple[str, ...]] = ("passage",)
 
     passage_tokens: PositiveInt = 512
 

@@ -20,7 +20,9 @@ class SummaryOptions(Options):
     temperature: NonNegativeFloat = 0.0
     seed: int = 0
     refusal_probability: bool | None = None  # whether to measure it; by default, where the back end can
-    screen_above: float | None = Field(None, ge=0, le=1)  # refuse without decoding, if a refusal is more probable
+    screen_above: float | None = Field(
+        default=None, ge=0, le=1
+    )  # refuse without decoding, if a refusal is more probable
 
     def needs(self) -> dict[Ability, str]:
         needs: dict[Ability, str] = {"sample": "temperature"} if self.temperature else {}

@@ -1,17 +1,17 @@
 """The paper's BART, LED and PEGASUS baselines, which don't see the query. They run on transformers and torch."""
 
+import functools
+import hashlib
 import itertools
 from collections.abc import Sequence
 from typing import Literal
 
-from etils import epath
 from pydantic import PositiveInt
 
 from sumrank_jax.core.errors import ModelError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.progress import progress
 from sumrank_jax.core.settings import Settings
-from sumrank_jax.model import hub
 from sumrank_jax.summarize.base import Pair, Summary
 
 
@@ -49,12 +49,14 @@ class Seq2Seq:
         )
         self._document_tokens = min(settings.document_tokens or room, room)
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
-        folder = epath.Path(self.settings.model)
-        files = sorted(file for file in folder.iterdir() if not file.is_dir()) if folder.is_dir() else []
-        weights = hub.content_fingerprint(files) if files else (self.settings.model, self._model.config._commit_hash)
-        return fingerprint(weights, self.settings.model_dump(exclude={"model", "batch_size"}))
+        weights = hashlib.sha256()
+        for tensor in self._model.state_dict().values():
+            weights.update(tensor.float().cpu().contiguous().numpy())
+        settings = self.settings.model_dump(exclude={"model", "batch_size"})
+        described = self._model.generation_config.to_diff_dict(), self._tokenizer.get_vocab()
+        return fingerprint(weights.hexdigest(), described, settings)
 
     def summarize(self, pairs: Sequence[Pair]) -> list[Summary]:
         texts = sorted({document.content for _, document in pairs}, key=lambda text: (len(text), text))

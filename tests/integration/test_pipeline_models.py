@@ -39,6 +39,12 @@ def test_the_default_finds_evidence_deep_in_a_document_and_shows_it(default):
     assert len(best.summary.split()) <= 100
 
 
+def test_the_default_reads_english_that_is_full_of_jargon(default):
+    documents = ["Pembrolizumab is dosed by infusion.", "Hepatotoxicity of pembrolizumab is treated with prednisone."]
+
+    assert default.rank("pembrolizumab hepatotoxicity treatment", documents)[0].score > 0.9
+
+
 def test_the_default_gives_no_high_score_when_nothing_is_relevant(default):
     assert default.rank("How do vaccines work?", DOCUMENTS)[0].score < 0.05
     assert default.rank("Who tended the lighthouse?", [EVIDENCE])[0].score > 0.9
@@ -49,6 +55,7 @@ def test_the_default_gives_no_high_score_when_nothing_is_relevant(default):
     [
         ("长城有多长", [FILLER, "今天天气很好。" * 300, "今天天气很好。" * 300 + "长城全长两万多公里。"]),
         ("Кто построил маяк", ["Сегодня хорошая погода.", "Кошка спит дома.", "Этот маяк построил старый моряк."]),
+        ("Qui a construit le phare ?", ["Il fait beau.", "Le chat dort.", "Un vieux marin a construit ce phare."]),
         ("Kuka rakensi majakan", ["Tänään on kaunis ilma.", "Kissa nukkuu.", "Vanha merimies rakensi majakan."]),
     ],
 )

@@ -62,7 +62,8 @@ def test_finished_batches_survive_a_kill(tmp_path):
     script = f"""
 import os
 from sumrank_jax.core.store import DiskStore
-DiskStore({str(tmp_path)!r}, int).compute(range(9), str, lambda items: os.kill(os.getpid(), 9) if 6 in items else items, 3)
+store = DiskStore({str(tmp_path)!r}, int)
+store.compute(range(9), str, lambda items: os.kill(os.getpid(), 9) if 6 in items else items, 3)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
     (tmp_path / "part-00000002-torn.tsv").write_text('"6"\t6\n"7"\t12')
