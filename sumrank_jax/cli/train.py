@@ -5,12 +5,14 @@ import argparse
 from sumrank_jax.cli._options import Subparsers, add_command, add_recipe_options, positive
 from sumrank_jax.core.errors import InputError
 
-STAGES = ("teach", "sft", "lists", "grpo", "all")
+STAGES = ("teach", "sft", "lists", "grpo", "all", "ranker")
 
 
 def register(subparsers: Subparsers) -> None:
-    parser = add_command(subparsers, "train", "train a summarizer; the same command resumes", run)
-    parser.add_argument("stage", choices=STAGES, help="`all` runs teach, sft, lists and grpo")
+    parser = add_command(subparsers, "train", "train a summarizer or a listwise ranker; the same command resumes", run)
+    parser.add_argument(
+        "stage", choices=STAGES, help="`all` runs ranker (if the recipe has one), teach, sft, lists and grpo"
+    )
     add_recipe_options(parser, default=None)
     parser.add_argument("--output", metavar="FOLDER", help="on several hosts, one that they share, such as gs://...")
     parser.add_argument("--distributed", action="store_true", help="join the other processes of a pod or a Slurm job")

@@ -1,5 +1,6 @@
 """Score the model in training on held-out queries, through the same pipeline as inference."""
 
+import random
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,8 +39,8 @@ class Dev:
 
     def of_summarizer(self, policy: PolicySettings, model: Model) -> Report:
         summarizer = _Once(policy.summarizer(model))
-        rankings = [self.rank(summarizer, ranker) for ranker in self.rankers]
-        scores = [self.ndcg(each) for each in rankings]
+        rankings = [self._rank(summarizer, ranker, self._lists) for ranker in self.rankers]
+        scores = [self._ndcg(each) for each in rankings]
         hits = [
             (query, documents[hit.index], hit, query.grade(hit.id) >= 1)
             for (query, documents), ranking in zip(self._lists, rankings[0], strict=True)
@@ -55,11 +56,16 @@ class Dev:
         samples = [{"query": q.text, "positive": True, "summary": hit.summary} for q, _, hit, good in hits if good]
         return Report({name: statistics.fmean(column) for name, column in values.items() if column}, samples[:_SAMPLES])
 
-    def rank(self, summarizer: Summarizer, ranker: Ranker) -> list[Ranking]:
-        pipeline = SumRank(summarizer, ranker, skip_refusals=self.skip_refusals)
-        return pipeline.rank_many((query.text, documents) for query, documents in self._lists)
+    def of_ranker(self, summarizer: Summarizer, ranker: Ranker) -> Report:
+        """On shuffled lists, so that the first stage's order earns it nothing."""
+        shuffled = [(query, random.Random(query.id).sample(found, len(found))) for query, found in self._lists]
+        return Report({"dev_ndcg": self._ndcg(self._rank(summarizer, ranker, shuffled))})
 
-    def ndcg(self, rankings: Sequence[Ranking]) -> float:
+    def _rank(self, summarizer: Summarizer, ranker: Ranker, lists: list[tuple[Query, list[Document]]]) -> list[Ranking]:
+        pipeline = SumRank(summarizer, ranker, skip_refusals=self.skip_refusals)
+        return pipeline.rank_many((query.text, documents) for query, documents in lists)
+
+    def _ndcg(self, rankings: Sequence[Ranking]) -> float:
         qrels = {str(i): query.collection.qrels[query.id] for i, (query, _) in enumerate(self._lists)}
         run = {str(i): [hit.id for hit in ranking] for i, ranking in enumerate(rankings)}
         return evaluate(qrels, run, ["nDCG@10"]).means["nDCG@10"]

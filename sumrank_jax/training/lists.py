@@ -76,6 +76,7 @@ def make_lists(
                 for query, generator in zip(batch, generators, strict=True)
                 if (ids := choose_documents(query, settings.size, settings.injected, generator))
             ]
+            chosen = [(q, docs) for q, docs in chosen if all(q.is_shown(d.id, reader.read(q.text, d)) for d in docs)]
             texts = iter(summaries([(query.text, document) for query, documents in chosen for document in documents]))
             return [
                 RankedList(

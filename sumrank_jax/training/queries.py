@@ -1,8 +1,9 @@
 """Judged queries with their first stage's candidates, drawn from a mix of collections."""
 
 import random
+import re
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from etils import epath
@@ -12,11 +13,14 @@ from sumrank_jax.core.errors import InputError, RecipeError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.settings import Settings
 from sumrank_jax.data.collection import Collection, open_collection
+from sumrank_jax.data.evidence import Spans, overlaps, read_evidence
 from sumrank_jax.data.first_stage import Bm25sSettings, FirstStage
 from sumrank_jax.data.formats.trec import read_qrels
 from sumrank_jax.data.records import Document, Qrels
 from sumrank_jax.data.toy import toy_folder
 from sumrank_jax.rank.base import Ranker
+
+_NAMES = {"collection", "split", "first_stage"}  # a fingerprint has the content that these name
 
 
 class Source(Settings):
@@ -25,6 +29,8 @@ class Source(Settings):
     first_stage: FirstStage = Bm25sSettings()
     depth: PositiveInt = 20  # candidates for each query
     queries: PositiveInt | None = None  # at most this many, which also weights a mix
+    alike: re.Pattern[str] | None = None  # documents whose ids match are too alike to be each other's negatives
+    evidence: bool = False  # leave out a positive if what is read of it misses the folder's evidence.jsonl
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Query:
     text: str
     candidates: Sequence[str]  # ids, best first
     collection: Collection
+    evidence: Spans
 
     def grade(self, document: str) -> int:
         """An unjudged document counts as negative."""
@@ -49,6 +56,13 @@ class Query:
     def documents(self, ids: Sequence[str]) -> list[Document]:
         return self.collection.documents(ids)
 
+    def is_shown(self, document: str, excerpt: str) -> bool:
+        """False if the document has evidence, and `excerpt` has none of it."""
+        if not (spans := self.evidence.get((self.id, document))):
+            return True
+        text = self.documents([document])[0].text
+        return overlaps(excerpt, [text[start:end] for start, end in spans])
+
 
 class Queries:
     def __init__(self, sources: Sequence[Source], split: str, seed: int, screen: Ranker | None = None) -> None:
@@ -59,9 +73,10 @@ class Queries:
     def fingerprint(self) -> str:
         return fingerprint(
             [
-                (collection.fingerprint, source.first_stage.fingerprint, source.depth, source.queries)
+                (collection.fingerprint, source.first_stage.fingerprint, source.model_dump(mode="json", exclude=_NAMES))
                 for source, collection in zip(self._sources, self._collections, strict=True)
             ],
+            [list(spans.items()) for spans in self._evidence],
             self._seed,
             self._screen and self._screen.fingerprint,
         )
@@ -81,7 +96,10 @@ class Queries:
             collection = whole.subset(id for owner, id in pool if owner == index)
             within = _Outside(_held_out(whole)) if self._split == "train" else None
             for id, candidates in source.first_stage.retrieve(collection, source.depth, within).items():
-                found[index, id] = Query(id, collection.queries[id], candidates, collection)
+                query = Query(id, collection.queries[id], candidates, collection, self._evidence[index])
+                if source.alike and any(map(source.alike.match, query.positives)):
+                    query = _without(query, set(filter(source.alike.match, query.negatives)))
+                found[index, id] = query
         return [self._screened(found[key]) for key in pool]
 
     @cached_property
@@ -95,14 +113,23 @@ class Queries:
             for source in self._sources
         ]
 
+    @cached_property
+    def _evidence(self) -> list[Spans]:
+        return [
+            read_evidence(c.name) if s.evidence else {} for s, c in zip(self._sources, self._collections, strict=True)
+        ]
+
     def _screened(self, query: Query) -> Query:
         if self._screen is None:
             return query
         ids = query.positives + [id for id in query.negatives if id not in query.collection.qrels[query.id]]
         [order] = self._screen.rank([(query.text, [document.content for document in query.documents(ids)])])
         ranked = [ids[index] for index in order.indices]
-        doubtful = ranked[: min(map(ranked.index, query.positives))]
-        return Query(query.id, query.text, [id for id in query.candidates if id not in doubtful], query.collection)
+        return _without(query, ranked[: min(map(ranked.index, query.positives))])
+
+
+def _without(query: Query, ids: Container[str]) -> Query:
+    return replace(query, candidates=[id for id in query.candidates if id not in ids])
 
 
 def _held_out(collection: Collection) -> set[str]:

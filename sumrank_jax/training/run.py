@@ -20,18 +20,20 @@ from sumrank_jax.training.lists import ListSettings, RankedList, make_lists
 from sumrank_jax.training.loop import LoopSettings
 from sumrank_jax.training.policy import PolicySettings
 from sumrank_jax.training.queries import Queries, Source
+from sumrank_jax.training.ranker import DistillationSettings, train_ranker
 from sumrank_jax.training.sft import sft
 from sumrank_jax.training.teach import Lesson, TeachSettings, teach
 
 
 class TrainSettings(Settings):
-    policy: PolicySettings
+    policy: PolicySettings = PolicySettings(name="Qwen/Qwen2.5-3B-Instruct")
     data: tuple[Source, ...] = ()
     false_negative_filter: RankerSettings | None = None  # drops unjudged candidates that it ranks above every positive
     teach: TeachSettings = TeachSettings()
     sft: LoopSettings | None = LoopSettings()  # null: GRPO starts from the untrained model
     lists: ListSettings = ListSettings()
     grpo: GrpoSettings = GrpoSettings()
+    ranker: DistillationSettings | None = None
     dev: DevSettings | None = None
     seed: int = Field(0, ge=0)
 
@@ -48,6 +50,8 @@ class Training:
 
     def all(self) -> None:
         _ = self._judge  # a reward that can't be had shouldn't show only after hours of SFT
+        if self.settings.ranker is not None:
+            self.ranker()
         if self.settings.sft is not None:
             self.teach()
             self.sft()
@@ -77,6 +81,12 @@ class Training:
         grpo(
             self.output, settings.grpo, settings.policy, self._before_grpo, lists, self._judge, self._dev, settings.seed
         )
+
+    def ranker(self) -> None:
+        if (settings := self.settings).ranker is None:
+            raise RecipeError("the recipe has no train.ranker")
+        dev = settings.dev and Dev(Queries(settings.dev.data, "dev", 0), [], settings.dev.skip_refusals)
+        train_ranker(self.output, settings.ranker, self._queries, dev, settings.seed)
 
     def _before_grpo(self) -> Model:
         if self.settings.sft is None:

@@ -1,6 +1,5 @@
 """Stage 1's data: a teacher's summaries of positives and of first-stage negatives."""
 
-import functools
 import itertools
 import random
 from collections.abc import Iterable, Sequence
@@ -67,23 +66,23 @@ def teach(output: epath.Path, settings: TeachSettings, policy: PolicySettings, q
 
         def write(batch: Sequence[tuple[Query, str]]) -> list[Lesson]:
             # The teacher sees only what the policy will, or it would teach it to invent.
-            pairs = [(q.text, Document(id, reader.read(q.text, q.documents([id])[0]))) for q, id in batch]
-            grades = [query.grade(id) for query, id in batch]
-            texts = map(functools.partial(_corrected, settings), summaries(pairs), grades)
-            return [Lesson(query, read.text, text) for (query, read), text in zip(pairs, texts, strict=True) if text]
+            read = [(query, Document(id, reader.read(query.text, query.documents([id])[0]))) for query, id in batch]
+            read = [(query, document) for query, document in read if query.is_shown(document.id, document.text)]
+            asked = [(query, doc) for query, doc in read if query.grade(doc.id) >= 1 or not settings.refuse_negatives]
+            pairs = [(query.text, document) for query, document in asked]
+            taught = dict(zip(pairs, summaries(pairs), strict=True))
+            return [
+                Lesson(query.text, document.text, text)
+                for query, document in read
+                if (text := taught.get((query.text, document), REFUSAL).strip())
+                and not (settings.drop_refused_positives and query.grade(document.id) >= 1 and is_refusal(text))
+            ]
 
         return in_batches("teaching", _choose_pairs(queries, settings), PAIRS_AT_ONCE, write)
 
     own = settings.model_dump(exclude={"teacher"})
     made_by = fingerprint(own, teacher.fingerprint, policy.reading_fingerprint(), queries.fingerprint)
     return ensure_dataset(output / "teach", Lesson, made_by, make)
-
-
-def _corrected(settings: TeachSettings, summary: str, grade: int) -> str:
-    """Empty, if the pair is to be left out."""
-    if grade < 1 and settings.refuse_negatives:
-        return REFUSAL
-    return "" if grade >= 1 and settings.drop_refused_positives and is_refusal(summary) else summary.strip()
 
 
 def _choose_pairs(queries: Queries, settings: TeachSettings) -> list[tuple[Query, str]]:

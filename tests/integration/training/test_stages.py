@@ -1,0 +1,226 @@
+import json
+import os
+import resource
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import portpicker
+import pytest
+from etils import epath
+from safetensors.numpy import load_file
+
+from sumrank_jax import SumRank
+from sumrank_jax.cli import main
+from sumrank_jax.core.errors import ModelError, TrainingError
+from sumrank_jax.core.recipes import load_recipe
+from sumrank_jax.data.stored import read_records
+from sumrank_jax.generation.local import LocalSettings
+from sumrank_jax.model.weights import named_tensors
+from sumrank_jax.training.lists import RankedList
+from sumrank_jax.training.run import Training, TrainSettings
+from tests.servers import JetStream
+
+ONE_DEVICE = "policy.mesh.fsdp=1"
+EVERY_STEP = "grpo.save_minutes=1e-9"
+
+
+def training(folder, *overrides):
+    settings = load_recipe(TrainSettings, "tiny", [f"train.{each}" for each in (ONE_DEVICE, *overrides)], "train")
+    return Training(settings, epath.Path(folder))
+
+
+def command(stage, folder, *overrides, program=("-m", "sumrank_jax.cli"), environment=None, **popen):
+    arguments = ["train", *stage.split(), "--config", "tiny", "--output", str(folder)]
+    arguments += [f"--set=train.{each}" for each in overrides]
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1"} | (environment or {})
+    return subprocess.Popen(
+        [sys.executable, *program, *arguments], env=environment, stderr=subprocess.PIPE, text=True, **popen
+    )
+
+
+def finish(process):
+    errors = process.communicate(timeout=300)[1]
+    assert "Traceback" not in errors or process.returncode < 0, errors
+    return process.returncode, errors
+
+
+def metrics(stage):
+    lines = map(json.loads, (stage / "metrics.jsonl").read_text().splitlines())
+    return [{name: value for name, value in line.items() if name != "tokens_per_second"} for line in lines]
+
+
+def tensors(name):
+    decoder, adapter = LocalSettings(name=str(name), dtype="float32").build().model.weights
+    return dict(named_tensors(adapter or decoder))
+
+
+def assert_same(a, b, tolerance=0.0):
+    a, b = tensors(a), tensors(b)
+    assert a.keys() == b.keys()
+    for key in a:
+        np.testing.assert_allclose(a[key], b[key], rtol=0, atol=tolerance, err_msg=key)
+
+
+def wait_for(path, process=None):
+    while not path.exists():
+        assert process is None or process.poll() is None, process.stderr.read()
+        time.sleep(0.005)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    assert main(["train", "all", "--config", "tiny", "--output", str(folder), "--set", f"train.{ONE_DEVICE}"]) == 0
+    return folder
+
+
+@pytest.fixture
+def before_grpo(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("grpo"))
+
+
+def test_all_stages_run_and_are_watched(trained):
+    losses = [line["loss"] for line in metrics(trained / "sft")]
+    assert losses[-1] < losses[0] / 2
+    assert metrics(trained / "grpo")[-1].keys() >= {
+        "reward", "ndcg", "kl", "clip_fraction", "refused_positives", "refused_negatives", "summary_tokens",
+        "groups_without_variance", "lists_without_competition", "dev_ndcg",
+    }  # fmt: skip
+    assert (trained / "grpo/samples.jsonl").stat().st_size and any((trained / "grpo/tensorboard").iterdir())
+    for listed in read_records(trained / "lists", RankedList):
+        assert len(listed.background) == 4 and set(listed.grades) == {0, 1}
+
+
+def test_what_is_finished_is_skipped_and_a_changed_recipe_is_refused(trained):
+    before = {path: path.stat().st_mtime_ns for path in trained.rglob("*")}
+    training(trained, "grpo.remat=true", "sft.save_minutes=1").all()
+    with pytest.raises(TrainingError, match=r"another recipe \(beta: 0.001 -> 0.5\)"):
+        training(trained, "grpo.beta=0.5").all()
+    assert {path: path.stat().st_mtime_ns for path in trained.rglob("*")} == before
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_stopped_run_resumes_bit_for_bit_across_an_epochs_end(trained, before_grpo, how):
+    process = command("grpo", before_grpo, EVERY_STEP)
+    wait_for(before_grpo / "grpo" / ("checkpoints/1" if how == signal.SIGKILL else "tensorboard"), process)
+    process.send_signal(how)
+    status, errors = finish(process)
+    assert status == -9 if how == signal.SIGKILL else "Step 1 is saved: the same command resumes" in errors
+    assert not (before_grpo / "grpo/checkpoints/4").exists()
+    training(before_grpo).grpo()
+    assert_same(before_grpo, trained)
+    assert metrics(before_grpo / "grpo") == metrics(trained / "grpo")
+
+
+def test_a_checkpoint_resumes_on_another_mesh(tmp_path):
+    short = ("dev=null", "sft.epochs=1", "sft.save_minutes=1e-9")
+    (first := training(tmp_path / "a", *short)).teach()
+    first.sft()
+    shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=shutil.ignore_patterns("4"))
+    training(tmp_path / "b", *short, "policy.mesh={data: 2, fsdp: 2, tensor: 2}").sft()
+    assert metrics(tmp_path / "b/sft")[-1] == pytest.approx(metrics(tmp_path / "a/sft")[-1], rel=1e-2)
+    assert_same(tmp_path / "a", tmp_path / "b", tolerance=2e-3)
+
+
+def test_a_failed_write_or_a_diverged_loss_stops_and_the_last_checkpoint_stays(trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "run")
+    shutil.rmtree(folder / "grpo")
+    with pytest.raises(TrainingError, match=r"the loss is nan.*no checkpoint yet"):
+        training(folder, "grpo.learning_rate=1e30").grpo()
+
+    training(folder, EVERY_STEP).grpo()
+    shutil.rmtree(folder / "grpo/checkpoints/4")
+    full = command("grpo", folder, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000)))
+    status, errors = finish(full)
+    assert status == 1 and "failed, and the earlier checkpoints stay" in errors
+    training(folder).grpo()
+    assert_same(folder, trained)
+
+
+def test_two_processes_stop_together_on_a_reward_failure_and_resume(tmp_path):
+    overrides = ("dev=null", "grpo.patience={retries: 1, pause: 0}", "policy.dtype=float32")
+
+    def run(**program):
+        address = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{portpicker.pick_unused_port()}", "JAX_NUM_PROCESSES": "2"}
+        address["JAX_COORDINATOR_BIND_ADDRESS"] = address["JAX_COORDINATOR_ADDRESS"]
+        environments = [address | {"JAX_PROCESS_ID": str(index)} for index in range(2)]
+        processes = [
+            command("all --distributed", tmp_path / "two", *overrides, environment=e, **program) for e in environments
+        ]
+        try:
+            return [finish(process) for process in processes]
+        finally:
+            for process in processes:
+                process.kill()
+
+    for status, errors in run(program=[Path(__file__).with_name("faulty_host.py")]):
+        assert status == 1 and "the ranker of process 1 is down. Step 1 is saved" in errors
+    assert [status for status, _ in run()] == [0, 0]
+    training(tmp_path / "one", *overrides).all()
+    two, one = metrics(tmp_path / "two/grpo"), metrics(tmp_path / "one/grpo")
+    assert [line["step"] for line in two] == [1, 2, 3, 4]
+    assert all(line["summary_tokens"] % 1 for line in two[:1])  # the rollouts' lengths differ
+    assert [line["reward"] for line in two] == pytest.approx([line["reward"] for line in one], abs=0.02)
+
+
+def test_grpo_raises_the_reward(before_grpo):
+    """After a little SFT the policy seldom gets the refusal right, and each time that it does earns more."""
+    training(before_grpo, "dev=null", "grpo={epochs: 12, rollouts: 8, learning_rate: 0.003}").grpo()
+    rewards = [line["reward"] for line in metrics(before_grpo / "grpo")]
+    assert statistics.fmean(rewards[-6:]) > statistics.fmean(rewards[:6]) + 0.05
+
+
+def test_grpo_takes_its_reward_from_jetstream_and_survives_a_restart(tmp_path):
+    ranker = (
+        "ranker={model: {name: 'random:tiny', mesh: {fsdp: 1}}, prompt: {template: '{query}{passages}', passage_tokens: 8}, "
+        "summarizer: {kind: whole}, max_size: 4, min_size: 4, sft: {epochs: 12, batch_size: 8, learning_rate: 0.01}}"
+    )
+    training(tmp_path, ranker, "dev=null").ranker()
+    with JetStream(tmp_path / "ranker") as server:
+        model = f"{{kind: jetstream, name: {server.name}, addresses: ['{server.address}'], retries: 0}}"
+        reward = f"grpo={{ranker: {{kind: listwise, model: {model}}}, patience: {{retries: 9, pause: 0.5, max_repaired: 1}}}}"
+        process = command("all", tmp_path, "sft=null", "dev=null", EVERY_STEP, reward)
+        wait_for(tmp_path / "grpo/checkpoints/1", process)
+        server.kill()
+        assert not (tmp_path / "grpo/checkpoints/4").exists()
+        server.start()
+        assert finish(process)[0] == 0
+    assert len({line["ndcg"] for line in metrics(tmp_path / "grpo")}) > 1
+
+
+def test_lora_with_a_firstp_background_that_is_refreshed_exports_both_ways(tmp_path):
+    background = "lists.background={kind: firstp, tokens: 5, tokenizer: 'random:tiny'}"
+    ablation = ("policy.lora={rank: 2}", "sft.epochs=1", "grpo={refresh_background: true, targets: random}", "dev=null")
+    training(tmp_path / "run", background, *ablation).all()
+    first, later = (read_records(tmp_path / "run" / name, RankedList)[0] for name in ("lists", "grpo/lists-1"))
+    assert first.background == tuple(text[:5] for text in first.documents) != later.background
+    assert main(["export", str(tmp_path / "run"), str(tmp_path / "adapter"), "--adapter"]) == 0
+    assert main(["export", str(tmp_path / "run"), str(tmp_path / "merged")]) == 0
+    assert_same(tmp_path / "run", tmp_path / "adapter")
+    summaries = set()
+    for name in ("run", "run/grpo/checkpoints/4", "adapter", "merged"):
+        pipeline = SumRank.load("tiny", [f"summarizer.model={{name: {tmp_path / name}, dtype: float32}}"])
+        assert pipeline.summarizer.prompt.settings.template == "{query}\n{document}"
+        summaries.add(pipeline.rank("Ada keeps what?", ["Ada keeps bees."])[0].summary)
+    assert len(summaries) == 1
+
+
+def test_an_export_has_the_checkpoints_tensors_and_overwrites_nothing(trained, tmp_path, capsys):
+    assert main(["export", str(trained), str(tmp_path / "out")]) == 0
+    stored, expected = load_file(tmp_path / "out/model-00001.safetensors"), tensors(trained)
+    assert stored.keys() == expected.keys() and all(np.array_equal(stored[key], expected[key]) for key in stored)
+    assert main(["export", str(trained), str(tmp_path / "out")]) == 1
+    assert "isn't an empty folder" in capsys.readouterr().err
+
+
+def test_a_later_format_is_refused(trained, tmp_path):
+    file = shutil.copytree(trained / "grpo/checkpoints/4", tmp_path / "4") / "progress/metadata"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
+    with pytest.raises(ModelError, match="has format 99"):
+        tensors(tmp_path / "4")
