@@ -4,12 +4,14 @@ Each public module here is one command. Its `register(subparsers)` adds a parser
 of the parsed arguments. Modules import what is heavy inside that function, so that `--help` answers at once.
 """
 
+import _thread
 import argparse
 import importlib
 import io
 import os
 import pkgutil
 import sys
+import threading
 from collections.abc import Sequence
 
 from sumrank_jax.cli._terminal import note
@@ -19,6 +21,7 @@ from sumrank_jax.core.errors import SumRankError
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that can't show a document's script
+    previous_hook, sys.unraisablehook = sys.unraisablehook, _repeat_lost_interrupt
     try:
         arguments = _parser().parse_args(argv)
         arguments.command(arguments)
@@ -33,7 +36,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
         note(f"error: {cause}")
         return 1
+    finally:
+        sys.unraisablehook = previous_hook
     return 0
+
+
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finalizer, or in the callback that JAX runs at every garbage collection."""
+    if isinstance(lost.exc_value, KeyboardInterrupt):
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _parser() -> argparse.ArgumentParser:

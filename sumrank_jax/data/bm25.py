@@ -1,8 +1,12 @@
 """BM25 by bm25s, over documents that are read once and not kept."""
 
+import importlib
+import sys
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from types import ModuleType
 
 import numpy as np
 
@@ -11,14 +15,13 @@ from sumrank_jax.data.blocks import terms
 from sumrank_jax.data.records import Document, Run
 
 K1, B = 0.9, 0.4
+_OTHER = 0  # the id of every term that is in no query
 
 
 def bm25_search(
     documents: Iterable[Document], queries: Mapping[str, str], depth: int, k1: float = K1, b: float = B
 ) -> Run:
     """For each query, the best documents of those that share a term with it. Ties keep the documents' order."""
-    import bm25s  # its import starts JAX's back end, which must wait for a cluster's set-up
-
     vocabulary = {"": _OTHER}
     asked = {id: [vocabulary.setdefault(term, len(vocabulary)) for term in terms(text)] for id, text in queries.items()}
     ids, corpus = [], _AskedTerms()
@@ -29,12 +32,23 @@ def bm25_search(
             bar.update()
     if not any(corpus.found):
         return {id: [] for id in queries}
+    bm25s = _import_bm25s()
     index = bm25s.BM25(k1=k1, b=b)
     index.index(bm25s.tokenization.Tokenized(corpus, vocabulary), show_progress=False)
     return {id: [ids[at] for at in _best(index.get_scores_from_ids(query), depth)] for id, query in asked.items()}
 
 
-_OTHER = 0
+@cache
+def _import_bm25s() -> ModuleType:
+    """With JAX hidden: bm25s would start its back end, taking the devices before a cluster or a cache is set up."""
+    lax = sys.modules.get("jax.lax")
+    sys.modules["jax.lax"] = None  # type: ignore[assignment]
+    try:
+        return importlib.import_module("bm25s")
+    finally:
+        del sys.modules["jax.lax"]
+        if lax:
+            sys.modules["jax.lax"] = lax
 
 
 @dataclass

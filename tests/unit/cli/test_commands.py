@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -169,6 +170,20 @@ def test_search_limits_the_size_of_a_file(sumrank, monkeypatch):
 def test_the_demo_shows_both_orders(sumrank):
     first, second = sumrank("demo", "finally clause").out.split("Reranked")
     assert first.count(" words)") == second.count("(was ") == 8 and "finally" in second
+
+
+def test_ctrl_c_in_a_finalizer_still_stops_the_command(sumrank, monkeypatch):
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def work(arguments):
+        Interrupted()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    monkeypatch.setattr("sumrank_jax.cli.evaluate.run", work)
+    assert sumrank("evaluate beir first.run", status=130).err == "sumrank: interrupted\n"
 
 
 def test_help_imports_nothing_heavy():

@@ -2,6 +2,8 @@ import gzip
 import json
 import math
 import random
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -104,6 +106,14 @@ def test_bm25_stems_and_reads_text_without_spaces(folder):
     assert Bm25sSettings().retrieve(collection, 10) == {"fox": ["1", "2"], "wall": ["4"], "none": []}
     assert Bm25sSettings().retrieve(collection, 1, within={"2", "3"}) == {"fox": ["2"], "wall": [], "none": []}
     assert bm25_search([], {"q": "fox"}, 5) == bm25_search(DOCUMENTS, {"q": "the"}, 5) == {"q": []}
+
+
+def test_bm25_leaves_jax_alone():
+    script = (
+        "import sys; from sumrank_jax.data.bm25 import Document, bm25_search;"
+        "print(bm25_search([Document('a', 'fox')], {'q': 'fox'}, 1), {'jax', 'jax.lax'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{'q': ['a']} set()\n"
 
 
 def test_bm25_follows_the_formula():
