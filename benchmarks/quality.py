@@ -23,8 +23,10 @@ from sumrank_jax.data.records import Run
 
 
 def rerank(ranker: SumRank, collection: Collection, candidates: Run) -> tuple[Run, list[float]]:
-    run, seconds = {}, []
+    run, seconds = dict(candidates), []
     for query, ids in candidates.items():
+        if not any(collection.qrels[query].get(id, 0) > 0 for id in ids):
+            continue  # it scores 0 in any order
         documents = collection.documents(ids)
         start = time.perf_counter()
         [ranking] = ranker.rank_many([(collection.queries[query], documents)])
