@@ -1,0 +1,1 @@
+"""Systems x datasets: runs, tables and a report."""

@@ -1,0 +1,85 @@
+"""The time and tokens that a summarizer or a ranker takes."""
+
+import functools
+import os
+import platform
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+
+from sumrank_jax.core.settings import Settings
+from sumrank_jax.experiments.trees import rewrite
+from sumrank_jax.generation.base import Completion, LanguageModel, Request, Scoring
+from sumrank_jax.generation.local import LocalSettings
+from sumrank_jax.generation.remote_settings import JetStreamSettings, OpenAISettings
+
+_COMPILED = "/jax/core/compile/backend_compile_duration"  # sent for a program read from the cache too
+_events = Counter[str]()
+jax.monitoring.register_event_duration_secs_listener(lambda event, duration_secs, **_: _events.update([event]))
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float
+    tokens_in: int  # of language models: prompts, and continuations that were scored
+    tokens_out: int
+    hardware: str  # stored work may be from another machine
+
+
+class Meter:
+    """Builds a part so that its language models count their tokens."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._tokens, self._warm = Counter[str](), False
+        self.part = rewrite(settings, self._counted).build()
+
+    def measure[T](self, call: Callable[[], T]) -> tuple[T, Usage]:
+        """A part's first call, and any that compiles, is made again: latency is that of a warm process."""
+        compiled = _events[_COMPILED]
+        result, usage = self._once(call)
+        if not self._warm or _events[_COMPILED] > compiled:
+            result, usage = self._once(call)
+        self._warm = True
+        return result, usage
+
+    def _once[T](self, call: Callable[[], T]) -> tuple[T, Usage]:
+        self._tokens.clear()
+        start = time.perf_counter()
+        result = call()
+        return result, Usage(time.perf_counter() - start, self._tokens["in"], self._tokens["out"], hardware())
+
+    def _counted(self, part: Settings) -> Any:
+        if isinstance(part, LocalSettings | JetStreamSettings | OpenAISettings):
+            return SimpleNamespace(build=lambda: _CountingModel(part.build(), self._tokens))
+        return part
+
+
+@dataclass(frozen=True)
+class _CountingModel:
+    model: LanguageModel
+    tokens: Counter[str]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.model, name)
+
+    def generate(self, requests: Sequence[Request]) -> list[Completion]:
+        completions = self.model.generate(requests)
+        self.tokens["in"] += sum(len(request.prompt) for request in requests)
+        self.tokens["out"] += sum(len(completion.tokens) for completion in completions)
+        return completions
+
+    def score(self, scorings: Sequence[Scoring]) -> list[list[float]]:
+        self.tokens["in"] += sum(len(each.prompt) + sum(map(len, each.continuations)) for each in scorings)
+        return self.model.score(scorings)
+
+
+@functools.cache
+def hardware() -> str:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    host, devices = f"{cores} {platform.machine()} CPU cores", jax.local_devices()
+    return host if devices[0].platform == "cpu" else f"{len(devices)} x {devices[0].device_kind}, {host}"

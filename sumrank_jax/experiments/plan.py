@@ -1,0 +1,118 @@
+"""From a recipe to the list of systems to run. Every setting is checked here, before any work."""
+
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from etils import epath
+
+from sumrank_jax.core.errors import RecipeError
+from sumrank_jax.core.recipes import SECTIONS, load_recipe, merge, read_recipe, validate
+from sumrank_jax.core.settings import Settings
+from sumrank_jax.experiments.settings import ExperimentSettings, SystemSettings
+from sumrank_jax.experiments.trained import Trained
+from sumrank_jax.experiments.trees import leaves, rewrite
+from sumrank_jax.pipeline import PipelineSettings
+from sumrank_jax.rank.listwise import ListwiseSettings
+from sumrank_jax.summarize.llm import LLMSummarizerSettings
+
+
+@dataclass(frozen=True)
+class System:
+    """One point of a recipe's system's sweep: a row of the tables."""
+
+    name: str
+    family: str  # its name in the recipe
+    depth: int
+    pipeline: PipelineSettings | None  # None leaves the first stage's order
+    trained: Trained | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: epath.PathLike
+    overrides: Sequence[str]
+    settings: ExperimentSettings
+
+    @staticmethod
+    def load(recipe: epath.PathLike, overrides: Sequence[str] = ()) -> "Plan":
+        if not read_recipe(recipe, overrides).get("experiment"):
+            raise RecipeError(f"recipe {recipe} has no `experiment` section: tiny-experiment is an example")
+        return Plan(recipe, overrides, load_recipe(ExperimentSettings, recipe, overrides, "experiment"))
+
+    def systems(self) -> list[System]:
+        depths, systems = sorted(set(self.settings.depths)), list[System]()
+        for family, system in self.settings.systems.items():
+            for (labels, pipeline, trained), depth in itertools.product(list(self._variants(family, system)), depths):
+                labels = labels + [f"depth {depth}"] * (len(depths) > 1)
+                name = f"{family} ({', '.join(labels)})" if labels else family
+                if any(name == other.name for other in systems):
+                    raise RecipeError(f"recipe {self.recipe}: two systems are named {name!r}")
+                systems.append(System(name, family, depth, pipeline, trained))
+        return systems
+
+    def changes(self) -> list[str]:
+        """What has been changed from the recipe that follows the paper."""
+        if (paper := self.settings.paper) is None or paper.recipe is None:
+            return []
+        old, new = (dict(leaves(values)) for values in (read_recipe(paper.recipe), self._read(None)))
+        dropped = {path for path, value in new.items() if value is None}
+        return [
+            f"{'.'.join(path)}: {_text(old.get(path))} -> {_text(new.get(path))}"
+            for path in old | new
+            if path in dropped - old.keys()
+            or (old.get(path) != new.get(path) and dropped.isdisjoint(path[:end] for end in range(len(path))))
+        ]
+
+    def _variants(
+        self, family: str, system: SystemSettings
+    ) -> Iterator[tuple[list[str], PipelineSettings | None, Trained | None]]:
+        if not system.rerank:
+            yield [], None, None
+            return
+        for point in itertools.product(*system.sweep.values()):
+            swept = dict(zip(system.sweep, point, strict=True))
+            pipeline, trained = self._resolve(f"recipe {self.recipe}, system {family!r}", system, swept)
+            labels = [f"{key.rpartition('.')[2]} {_text(value)}" for key, value in swept.items()]
+            seeded = {
+                seed: (rewrite(pipeline, lambda part, seed=seed: _seeded(part, seed)), trained and trained.seeded(seed))  # type: ignore[misc]
+                for seed in self.settings.seeds or ()
+            }
+            first, *others = list(seeded.values()) or [(pipeline, trained)]
+            if all(other == first for other in others):  # nothing in it is random
+                yield labels, *first
+            else:
+                yield from (([*labels, f"seed {seed}"], *each) for seed, each in seeded.items())
+
+    def _resolve(
+        self, source: str, system: SystemSettings, swept: dict[str, Any]
+    ) -> tuple[PipelineSettings, Trained | None]:
+        values = {key: value for key, value in self._read(system.recipe).items() if key not in SECTIONS}
+        values = merge(values, system.model_extra)
+        if system.trained is not None:
+            train = self._read(system.trained.recipe or system.recipe).get("train") or {}
+            values["train"] = merge(train, system.trained.changes)
+        for key, value in swept.items():
+            for name in reversed(key.split(".")):
+                value = {name: value}
+            values = merge(values, value)
+        if system.trained is None:
+            return validate(PipelineSettings, values, source), None
+        train, pipeline = values.pop("train"), validate(PipelineSettings, values, source)
+        return pipeline, Trained.check(train, system.trained.stage, pipeline, source)
+
+    def _read(self, recipe: str | None) -> dict[str, Any]:
+        """Overrides reach every recipe that a system names, so that one server's address serves them all."""
+        return read_recipe(recipe or self.recipe, self.overrides)
+
+
+def _seeded(part: Settings, seed: int) -> Settings:
+    samples = isinstance(part, LLMSummarizerSettings) and part.temperature > 0
+    shuffles = isinstance(part, ListwiseSettings) and part.passes > 1
+    return part.model_copy(update={"seed": seed}) if samples or shuffles else part
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)
