@@ -3,10 +3,10 @@
 import functools
 import os
 import platform
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from types import SimpleNamespace
 from typing import Any
 
@@ -49,9 +49,9 @@ class Meter:
 
     def _once[T](self, call: Callable[[], T]) -> tuple[T, Usage]:
         self._tokens.clear()
-        start = time.perf_counter()
+        start = perf_counter()
         result = call()
-        return result, Usage(time.perf_counter() - start, self._tokens["in"], self._tokens["out"], hardware())
+        return result, Usage(perf_counter() - start, self._tokens["in"], self._tokens["out"], hardware())
 
     def _counted(self, part: Settings) -> Any:
         if isinstance(part, LocalSettings | JetStreamSettings | OpenAISettings):

@@ -1,5 +1,6 @@
 """From a recipe to the list of systems to run. Every setting is checked here, before any work."""
 
+import functools
 import itertools
 import json
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from sumrank_jax.core.recipes import SECTIONS, load_recipe, merge, read_recipe, 
 from sumrank_jax.core.settings import Settings
 from sumrank_jax.experiments.settings import ExperimentSettings, SystemSettings
 from sumrank_jax.experiments.trained import Trained
-from sumrank_jax.experiments.trees import leaves, rewrite
+from sumrank_jax.experiments.trees import rewrite
 from sumrank_jax.pipeline import PipelineSettings
 from sumrank_jax.rank.listwise import ListwiseSettings
 from sumrank_jax.summarize.llm import LLMSummarizerSettings
@@ -57,14 +58,7 @@ class Plan:
         """What has been changed from the recipe that follows the paper."""
         if (paper := self.settings.paper) is None or paper.recipe is None:
             return []
-        old, new = (dict(leaves(values)) for values in (read_recipe(paper.recipe), self._read(None)))
-        dropped = {path for path, value in new.items() if value is None}
-        return [
-            f"{'.'.join(path)}: {_text(old.get(path))} -> {_text(new.get(path))}"
-            for path in old | new
-            if path in dropped - old.keys()
-            or (old.get(path) != new.get(path) and dropped.isdisjoint(path[:end] for end in range(len(path))))
-        ]
+        return list(_changes(read_recipe(paper.recipe), self._read(None)))
 
     def _variants(
         self, family: str, system: SystemSettings
@@ -77,7 +71,7 @@ class Plan:
             pipeline, trained = self._resolve(f"recipe {self.recipe}, system {family!r}", system, swept)
             labels = [f"{key.rpartition('.')[2]} {_text(value)}" for key, value in swept.items()]
             seeded = {
-                seed: (rewrite(pipeline, lambda part, seed=seed: _seeded(part, seed)), trained and trained.seeded(seed))  # type: ignore[misc]
+                seed: (rewrite(pipeline, functools.partial(_seeded, seed)), trained and trained.seeded(seed))
                 for seed in self.settings.seeds or ()
             }
             first, *others = list(seeded.values()) or [(pipeline, trained)]
@@ -108,7 +102,15 @@ class Plan:
         return read_recipe(recipe or self.recipe, self.overrides)
 
 
-def _seeded(part: Settings, seed: int) -> Settings:
+def _changes(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+    if isinstance(new, dict) and isinstance(old, dict | None):
+        for key in (old or {}) | new:
+            yield from _changes((old or {}).get(key), new.get(key), (*path, str(key)))
+    elif old != new:
+        yield f"{'.'.join(path)}: {'dropped' if new is None else f'{_text(old)} -> {_text(new)}'}"
+
+
+def _seeded(seed: int, part: Settings) -> Settings:
     samples = isinstance(part, LLMSummarizerSettings) and part.temperature > 0
     shuffles = isinstance(part, ListwiseSettings) and part.passes > 1
     return part.model_copy(update={"seed": seed}) if samples or shuffles else part

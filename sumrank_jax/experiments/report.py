@@ -16,6 +16,14 @@ from sumrank_jax.experiments.trials import TOP, Outcome
 
 MOVES_SHOWN = 3  # each way
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
 
 @dataclass(frozen=True)
 class Move:
@@ -40,14 +48,7 @@ class Reranked:
 
 
 def report(findings: Findings, headline: Sequence[Table], details: Sequence[Table], resolved: str) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("report.html").render(
+    return _TEMPLATES.get_template("report.html").render(
         title=findings.settings.title,
         measure=measure_name(findings.settings.measures[0]),
         systems=[system.name for system in findings.systems],

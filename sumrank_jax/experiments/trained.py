@@ -29,10 +29,10 @@ class Trained:
 
     @staticmethod
     def check(values: Any, stage: Literal["sft", "grpo"], pipeline: PipelineSettings, source: str) -> "Trained":
-        from sumrank_jax.training.run import TrainSettings
-
         if not values:
             raise RecipeError(f"{source}: it is `trained`, and its recipe has no `train` section")
+        from sumrank_jax.training.run import TrainSettings
+
         settings, summarizer = validate(TrainSettings, values, source, "train"), pipeline.summarizer
         if not (isinstance(summarizer, LLMSummarizerSettings) and summarizer.model.kind == "local"):
             raise RecipeError(f"{source}: it is `trained`, so its summarizer must be of kind llm, with a local model")

@@ -1,0 +1,47 @@
+import csv
+import io
+
+import pytest
+from markdown_it import MarkdownIt
+
+from sumrank_jax.experiments.formats import Number, Table, comma_separated, latex, markdown
+
+TEXTS = [
+    "=SUM(A1)",
+    " @x",
+    "+1",
+    "-2",
+    "\tx",
+    'a,"b"\nc',
+    "a | b",
+    "<b>x</b> &amp;",
+    "*[x](y)* `z` \\",
+    "~~a~~ _b_",
+    "长城",
+]
+
+
+def table(text):
+    return Table("name", "title", "", [text, "value"], [[text, Number(-1.5, mark="\u2193")]])
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_markdown_shows_the_text(text):
+    tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown(table(text)))
+    cells = [[(part.type, part.content) for part in token.children] for token in tokens if token.type == "inline"]
+    shown = " ".join(text.split())
+    assert cells == [[("text", each)] for each in ("title", shown, "value", shown, "-1.50\u2193")]
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_csv_has_bare_numbers_and_no_formula(text):
+    field = f"'{text}" if text in TEXTS[:5] else text
+    assert list(csv.reader(io.StringIO(comma_separated(table(text))))) == [[field, "value"], [field, "-1.5"]]
+
+
+def test_latex_has_no_command_from_the_text():
+    escaped = (
+        r"{[}a{]} \textbackslash{}input\{x\} 5\% \& \$\#\_\textasciicircum{}\textasciitilde{} "
+        r"\textless{}\textbar{}\textgreater{} -{}-"
+    )
+    assert rf"{escaped} & -1.50$\downarrow$ \\" in latex(table("[a] \\input{x} 5%\n\n& $#_^~ <|> --")).splitlines()
