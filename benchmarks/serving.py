@@ -60,7 +60,7 @@ def jetstream(options: argparse.Namespace) -> dict[str, Any]:
     pairs = [(body["query"], Document("", text)) for body in workload(options) for text in body["documents"]]
     requests = [Request(prompt, options.new_tokens) for prompt in LLMSummarizer(local).prompt.encode(pairs)]
     tokens = sum(len(request.prompt) for request in requests)
-    with JetStream(options.model, f"model.dtype={options.dtype}") as server:
+    with JetStream(options.model, f"model.dtype={options.dtype}", "model.max_sequences=null") as server:
         remote = server.client_settings().build()
         contenders = {
             name: lambda model=model: [completion.tokens for completion in model.generate(requests)]

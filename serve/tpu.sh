@@ -16,5 +16,6 @@ if [[ -n ${CHIPS:-} ]]; then
     # A world of its own, with a port of its own: otherwise libtpu waits for the slice's other processes.
     port=$((8480 + ${CHIPS%%,*}))
     export TPU_PROCESS_BOUNDS=1,1,1 TPU_PROCESS_PORT=$port TPU_PROCESS_ADDRESSES=localhost:$port CLOUD_TPU_TASK_ID=0
+    export ALLOW_MULTIPLE_LIBTPU_LOAD=1
 fi
 JAX_PLATFORMS=tpu exec "${SUMRANK:-sumrank}" serve "$@"

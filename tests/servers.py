@@ -60,7 +60,7 @@ class JetStream(Server):
     def __init__(self, name, *overrides, devices=1):
         """Hosts the model `name` in float32. `overrides` are relative to serve.jetstream."""
         self.name = str(name)
-        settings = [f"model.name={name}", "model.dtype=float32", "warm_tokens=1", *overrides]
+        settings = [f"model.name={name}", "model.dtype=float32", "model.max_sequences=8", "warm_tokens=1", *overrides]
         environment = {"JAX_NUM_CPU_DEVICES": str(devices)}
         super().__init__("jetstream", *(f"serve.jetstream.{s}" for s in settings), environment=environment)
 

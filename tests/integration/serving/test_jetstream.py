@@ -25,7 +25,7 @@ DOCUMENTS = ["Tides follow the moon.", "A delta is made of silt.", "Bees dance."
 
 @pytest.fixture(scope="module")
 def server():
-    with JetStream(MODEL, "model.max_sequences=4", "max_queue=40", f"context_length={CONTEXT}", devices=2) as server:
+    with JetStream(MODEL, "max_queue=40", f"context_length={CONTEXT}", devices=2) as server:
         yield server
 
 
