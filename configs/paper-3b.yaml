@@ -19,3 +19,42 @@ ranker:
   prompt:  # the wording is ours, after RankGPT's
     passage_tokens: 512  # ours: room for a whole summary, and for FirstP-512
 skip_refusals: false
+
+train:
+  policy:
+    name: Qwen/Qwen2.5-3B-Instruct
+    prompt: {reading: head, document_tokens: 8192}  # ours, as above
+    max_tokens: 256  # ours
+  data:  # ours: MS MARCO v1's training queries
+    - {collection: msmarco, first_stage: {kind: pyserini}, depth: 20}
+  teach:
+    teacher:
+      kind: llm
+      model: &qwen-72b
+        kind: jetstream
+        name: Qwen/Qwen2.5-72B-Instruct
+        addresses: ["127.0.0.1:9001"]
+        retries: 25  # about 10 minutes, which outlasts a restart
+    pairs: 40000
+    negative_share: 0.5  # ours
+  sft:
+    epochs: 5
+    learning_rate: 5.0e-6
+    batch_size: 64  # ours, as is the schedule
+    schedule: cosine
+    warmup: 0.03
+  lists: {queries: 2500, size: 10, injected: 1}
+  grpo:
+    epochs: 5
+    learning_rate: 1.0e-6
+    beta: 0.001
+    rollouts: 8
+    targets: both
+    batch_size: 32  # ours, as are updates and epsilon
+    updates: 2
+    epsilon: 0.2
+    reward: {penalty: 0.25, refused_positive_is_last: false, only_bare_refusals: false}
+    ranker:
+      kind: listwise
+      model: *qwen-72b
+      prompt: {passage_tokens: 512}

@@ -2,3 +2,5 @@
 extends: paper-3b
 summarizer:
   model: {name: Qwen/Qwen2.5-7B-Instruct}
+train:
+  policy: {name: Qwen/Qwen2.5-7B-Instruct}

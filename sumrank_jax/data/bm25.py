@@ -1,6 +1,7 @@
 """BM25 by bm25s, over documents that are read once and not kept."""
 
 import importlib
+import logging
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
@@ -46,6 +47,7 @@ def _import_bm25s() -> ModuleType:
     try:
         return importlib.import_module("bm25s")
     finally:
+        logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets DEBUG
         del sys.modules["jax.lax"]
         if lax:
             sys.modules["jax.lax"] = lax

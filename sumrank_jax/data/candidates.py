@@ -11,7 +11,7 @@ from sumrank_jax.core.errors import InputError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.progress import progress
 from sumrank_jax.data.catalogue import is_known
-from sumrank_jax.data.collection import Collection, open_collection
+from sumrank_jax.data.collection import BUILT_IN, Collection, open_collection
 from sumrank_jax.data.first_stage import FirstStage
 from sumrank_jax.data.formats.trec import read_qrels
 from sumrank_jax.data.records import Document, Qrels, Run
@@ -93,6 +93,6 @@ def read_judgments(name: epath.PathLike, split: str | None = None) -> Qrels:
     path = epath.Path(name)
     if is_stored(path):
         return {each.query_id: each.judgments for each in read_candidates(path) if each.judged_ids}
-    if path.is_dir() or (not path.exists() and is_known(str(name))):
+    if path.is_dir() or (not path.exists() and (name in BUILT_IN or is_known(str(name)))):
         return open_collection(name, split).qrels
     return read_qrels(name)

@@ -11,7 +11,11 @@ from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.data.catalogue import CatalogueDataset
 from sumrank_jax.data.corpus import Corpus, FileCorpus
 from sumrank_jax.data.formats.trec import read_qrels, read_topics
+from sumrank_jax.data.public import PUBLIC_SETS
 from sumrank_jax.data.records import Document, Qrels
+from sumrank_jax.data.toy import toy_folder
+
+BUILT_IN = {"toy": toy_folder} | {name: public.folder for name, public in PUBLIC_SETS.items()}
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Collection:
     qrels: Qrels = field(repr=False)
     corpus: Corpus = field(repr=False)  # iterate over it to stream every document
     prebuilt_index: str | None = None  # Pyserini's name for its index of this corpus
+    folder: epath.Path | None = None  # if it is in BEIR's layout
 
     @cached_property
     def fingerprint(self) -> str:
@@ -40,15 +45,17 @@ class Collection:
 
 
 def open_collection(name: epath.PathLike, split: str | None = None, topics: epath.PathLike | None = None) -> Collection:
-    """`name` is a folder, one of `catalogue.NAMES` or an ir_datasets id.
+    """`name` is a folder, one of BUILT_IN or `catalogue.NAMES`, or an ir_datasets id.
 
     A folder's split is "test" by default, and has the queries that it judges; a folder without qrels has them all.
     A `topics` file takes the place of the collection's queries, and has no judgments.
     """
     folder = epath.Path(name)
+    if str(name) in BUILT_IN and not (folder.is_dir() and _find(folder, "corpus")):
+        folder = BUILT_IN[str(name)]()
     if folder.is_dir() and (corpus := _find(folder, "corpus")):
         queries, qrels = (read_topics(topics), {}) if topics else _read_split(folder, split)
-        return Collection(str(name), queries, qrels, FileCorpus(corpus))
+        return Collection(str(name), queries, qrels, FileCorpus(corpus), folder=folder)
     try:
         dataset = CatalogueDataset(str(name), split)
     except InputError:

@@ -1,5 +1,6 @@
 """Evaluation by ir_measures."""
 
+import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -8,6 +9,8 @@ import ir_measures
 
 from sumrank_jax.core.errors import InputError
 from sumrank_jax.data.records import Qrels, Run
+
+ir_measures.util._ast_to_value = ast.literal_eval  # its own needs names that Python 3.14 removed
 
 DEFAULT_MEASURES = ("nDCG@10", "AP@100", "RR", "R@100")
 

@@ -17,7 +17,7 @@ from sumrank_jax.core.settings import Settings
 from sumrank_jax.generation import steps
 from sumrank_jax.generation.base import Ability, Completion, Request, Scoring, check_fits
 from sumrank_jax.generation.scheduler import Draft, Group, decode
-from sumrank_jax.generation.slots import Prefix, Slots, pages_needed
+from sumrank_jax.generation.slots import Prefix, Slots, pages_needed, steps_at_once
 from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.forward import Past
 from sumrank_jax.model.loading import Model
@@ -73,10 +73,10 @@ class Engine:
         drafts = [Draft(request) for request in requests]
         if groups := _group(drafts):
             members, needs = len(groups[0]), sorted(pages_needed([d.request for d in group]) for group in groups)
-            count = min(bucket(len(groups), max(1, 4 // members), steps=2), max(1, self.max_sequences // members))
+            count = min(bucket(len(groups), max(1, 4 // members), steps=4), max(1, self.max_sequences // members))
             slots = self.slots(count, members, pages=sum(needs[-count:]), at_least=needs[-1])
             with progress("generating", len(requests), "text") as bar:
-                for group in decode(self._arrivals(groups), slots, self.tokenizer.stop_ids, 1 if on_cpu() else 8):
+                for group in decode(self._arrivals(groups), slots, self.tokenizer.stop_ids, steps_at_once()):
                     bar.update(len(group))
         return [Completion(tuple(d.tokens), tuple(d.logprobs), d.probe_probability) for d in drafts]
 

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sumrank_jax.model.forward import token_logprobs
+
 
 class Choice(NamedTuple):
     temperatures: Any  # [slots, members]; 0 is greedy
@@ -31,4 +33,4 @@ def choose(logits: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
     tokens = jax.lax.cond(
         sampled.any(), lambda: jnp.where(sampled, draws(candidates, choice.seeds, steps), greedy), lambda: greedy
     )
-    return tokens, jnp.take_along_axis(logits, tokens[..., None], -1)[..., 0] - jax.nn.logsumexp(logits, -1)
+    return tokens, token_logprobs(logits, tokens)

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from sumrank_jax.generation import steps
 from sumrank_jax.generation.base import Request, Tokens
 from sumrank_jax.generation.sampling import Choice
-from sumrank_jax.model.buckets import bucket
+from sumrank_jax.model.buckets import bucket, ladder
 from sumrank_jax.model.forward import Weights
 from sumrank_jax.model.paged_attention import PAGE
 from sumrank_jax.model.runtime import on_cpu
@@ -31,11 +31,18 @@ def pages_needed(requests: Sequence[Request]) -> int:
     return -(-(len(requests[0].prompt) - 1 + longest * len(requests)) // PAGE)
 
 
+def steps_at_once() -> int:
+    """An accelerator would wait for the host after each step; a CPU would only decode past a stop token."""
+    return 1 if on_cpu() else 8
+
+
 class Slots:
     """Sequences that are being decoded. Each slot has `members` requests with one prompt."""
 
     def __init__(self, weights: Weights, mesh: Mesh, dtype: DTypeLike, slots: int, members: int, pages: int) -> None:
         self.mesh = mesh
+        # On a CPU an empty slot costs as much as a full one, so a step runs only the first few that hold them all.
+        self.widths = ladder(slots, 4, steps=1) if on_cpu() and mesh.size == 1 else [slots]
         # A step multiplies few rows, so on a CPU widening the weights would cost more than slow bfloat16 does.
         self._decoder = weights.decoder.multiplying_in(np.dtype(dtype)) if on_cpu() else weights.decoder
         with jax.set_mesh(mesh):
@@ -75,22 +82,25 @@ class Slots:
     def advance(
         self, count: int = 1, allowed: Mapping[tuple[int, int], Tokens] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Tokens and log-probabilities [count, slots, members] of `count` steps, which run without waiting for the host.
+        """Tokens and log-probabilities [count, slots, members] of `count` steps, run without waiting for the host.
 
-        `allowed` limits the tokens of the (slot, member) pairs in it.
+        `allowed` limits the tokens of the (slot, member) pairs in it. Slots past the last one in use may be left out.
         """
-        choice, outputs = self._choice._replace(allowed=self._dense(allowed) if allowed else None), []
+        owners, offsets, prefilled, written = self._occupancy
+        width = next(width for width in self.widths if width > owners.max())
+        choice = self._choice._replace(allowed=self._dense(allowed) if allowed else None)
+        choice, outputs = jax.tree.map(lambda values: values[:width], choice), []
         with jax.set_mesh(self.mesh):
-            tokens = jax.device_put(self._tokens, jax.NamedSharding(self.mesh, jax.P()))
+            tokens = jax.device_put(self._tokens[:width], jax.NamedSharding(self.mesh, jax.P()))
             for ahead in range(count):
-                occupancy = self._occupancy._replace(steps=self._occupancy.steps + ahead)
+                occupancy = steps.Occupancy(owners, offsets, prefilled[:width], written[:width] + ahead)
                 self._pool, tokens, logprobs = steps.step(
                     self._decoder, self._stacks, self._pool, tokens, occupancy, choice
                 )
                 outputs.append((tokens, logprobs))
         all_tokens, all_logprobs = map(np.stack, zip(*jax.device_get(outputs), strict=True))
-        self._tokens = all_tokens[-1].copy()
-        self._occupancy.steps[np.isin(np.arange(len(self._tokens)), self._occupancy.owners)] += count
+        self._tokens[:width] = all_tokens[-1]
+        written[np.isin(np.arange(len(written)), owners)] += count
         return all_tokens, all_logprobs
 
     def _dense(self, allowed: Mapping[tuple[int, int], Tokens]) -> np.ndarray:

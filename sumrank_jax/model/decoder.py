@@ -13,8 +13,8 @@ from flax import nnx
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from sumrank_jax.model.attention import COSTLY
 from sumrank_jax.model.config import DecoderConfig
+from sumrank_jax.model.mask import COSTLY
 from sumrank_jax.model.projection import project
 from sumrank_jax.model.sharding import constrain
 
@@ -123,7 +123,7 @@ class Decoder(nnx.Module):
     def logits(self, x: Array) -> Array:
         """[rows, tokens, vocabulary]. Rows of the embedding that are no token get no probability."""
         x, head = _rounded(self.norm, self.dtype)(x), self.embedding if self.head is None else self.head
-        logits = constrain(project(x, head[...], self.dtype), "batch", None, "vocab")
+        logits = constrain(project(constrain(x, "batch", None, None), head[...], self.dtype), "batch", None, "vocab")
         if self.tokens < self.config.vocab_size:
             logits = jnp.where(jnp.arange(self.config.vocab_size) < self.tokens, logits, -jnp.inf)
         return logits

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from sumrank_jax.model.attention import attention, forest_mask
+from sumrank_jax.model.attention import attention
 from sumrank_jax.model.decoder import Decoder, run_layers
 from sumrank_jax.model.lora import Adapter
+from sumrank_jax.model.mask import forest_mask
 from sumrank_jax.model.packing import Rows
 from sumrank_jax.model.sharding import constrain
 
@@ -70,7 +71,7 @@ def target_logprobs(decoder: Decoder, hidden: Array, rows: Rows, temperature: fl
         x, targets = part
         logits = decoder.logits(x)
         logits = jnp.where(logits == -jnp.inf, logits, logits / temperature)
-        return jnp.take_along_axis(logits, targets[..., None], -1)[..., 0] - jax.nn.logsumexp(logits, -1)
+        return token_logprobs(logits, targets)
 
     count, scored = rows.targets.shape
     wanted = jnp.take_along_axis(hidden, rows.sources[..., None], 1), rows.targets
@@ -78,3 +79,9 @@ def target_logprobs(decoder: Decoder, hidden: Array, rows: Rows, temperature: fl
         return score(wanted) if scored else jnp.zeros((count, 0))
     parts = jax.tree.map(lambda x: x.reshape(count, -1, LOGITS_AT_ONCE, *x.shape[2:]).swapaxes(0, 1), wanted)
     return jax.lax.map(jax.checkpoint(score, prevent_cse=False), parts).swapaxes(0, 1).reshape(count, scored)
+
+
+def token_logprobs(logits: Array, tokens: Array) -> Array:
+    """Picks by comparing, since indexing would gather sharded logits onto every device."""
+    chosen = jnp.where(jnp.arange(logits.shape[-1]) == tokens[..., None], logits, 0).sum(-1)
+    return chosen - jax.nn.logsumexp(logits, -1)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sumrank_jax.model.attention import MASKED
+from sumrank_jax.model.mask import MASKED
 from sumrank_jax.model.precision import product
 from sumrank_jax.model.runtime import on_one_cpu
 

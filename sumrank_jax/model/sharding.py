@@ -51,9 +51,11 @@ def shards(axis: str, mesh: Mesh | AbstractMesh | None = None) -> int:
 
 def partition(shape: Sequence[int], axes: Axes, mesh: Mesh | AbstractMesh | None = None) -> PartitionSpec:
     """An axis that the mesh doesn't divide, such as 9 heads over 2 devices, is left whole on each device."""
+    several = (mesh or jax.sharding.get_abstract_mesh()).size > 1
 
     def split(size: int, axis: str | None) -> tuple[str, ...] | None:
-        return RULES[axis] if axis and shards(axis, mesh) > 1 and size % shards(axis, mesh) == 0 else None
+        # Mesh axes of size 1 are named too: shard_map's gradient would otherwise add a collective over each.
+        return RULES[axis] if axis and several and size % shards(axis, mesh) == 0 else None
 
     return PartitionSpec(*(split(size, axis) for size, axis in zip(shape, axes, strict=True)))
 

@@ -1,6 +1,9 @@
 """Write a stage's checkpoints, in the background and atomically, and resume from them."""
 
+import functools
 import json
+import logging
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +37,7 @@ class Checkpoints:
 
     def __init__(self, stage: epath.Path, descriptions: Mapping[str, str]) -> None:
         self._folder, self._descriptions = (stage / STEPS).resolve(), descriptions
+        _report_failures_once()
         policies = ocp.checkpoint_managers
         best = policies.BestN(get_metric_fn=lambda metrics: metrics["dev"], n=1, keep_checkpoints_without_metrics=False)
         options = ocp.CheckpointManagerOptions(
@@ -99,6 +103,14 @@ def restore(checkpoint: Checkpoint, fresh: State) -> State:
     trained, mu, nu = (checkpoint.restore(shapes.trained, item) for item in ("weights", "mu", "nu"))
     count = jax.device_put(np.int32(checkpoint.progress["updates"]), shapes.moments.count.sharding)
     return State(trained, optax.ScaleByAdamState(count, mu, nu))
+
+
+@functools.cache
+def _report_failures_once() -> None:
+    """Each of Orbax's threads and pending writes prints a traceback for a failure that is then raised to us."""
+    logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
+    usual = sys.excepthook
+    sys.excepthook = lambda kind, error, trace: str(error) == "Event loop is closed" or usual(kind, error, trace)
 
 
 def _digest(module: Any) -> str:

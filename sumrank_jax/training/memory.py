@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax.sharding import AbstractMesh
 
 from sumrank_jax.generation.engine import ACCELERATOR_SEQUENCES
-from sumrank_jax.model.attention import BLOCK
 from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.decoder import Decoder
 from sumrank_jax.model.forward import LOGITS_AT_ONCE
 from sumrank_jax.model.loading import decoder_config
 from sumrank_jax.model.lora import Adapter
+from sumrank_jax.model.mask import BLOCK
 from sumrank_jax.model.packing import LENGTH_UNIT
 from sumrank_jax.model.precision import storage_dtype
 from sumrank_jax.model.runtime import on_cpu
@@ -58,7 +58,9 @@ class Shapes:
         kept = config.layers * tokens * (4 * config.width if remat else layer)
         scores = 4 * 4 * config.heads * BLOCK * length
         logits = 3 * 4 * LOGITS_AT_ONCE * (tokens // length) * config.vocab_size // split
-        whole = 4 * config.width * (3 * config.vocab_size + 3 * (heads + 3 * config.mlp_width)) // split
+        # The head and one layer are whole on each device, with their gradients if they are trained.
+        copies = 3 if self.frozen is None else 1
+        whole = 4 * copies * config.width * (config.vocab_size + heads + 3 * config.mlp_width) // split
         return device_bytes(self.trained) + kept + 3 * tokens * layer + scores + logits + whole
 
 

@@ -6,7 +6,6 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from etils import epath
 from pydantic import PositiveInt
 
 from sumrank_jax.core.errors import InputError, RecipeError
@@ -17,7 +16,6 @@ from sumrank_jax.data.evidence import Spans, overlaps, read_evidence
 from sumrank_jax.data.first_stage import Bm25sSettings, FirstStage
 from sumrank_jax.data.formats.trec import read_qrels
 from sumrank_jax.data.records import Document, Qrels
-from sumrank_jax.data.toy import toy_folder
 from sumrank_jax.rank.base import Ranker
 
 _NAMES = {"collection", "split", "first_stage"}  # a fingerprint has the content that these name
@@ -106,17 +104,13 @@ class Queries:
     def _collections(self) -> list[Collection]:
         if not self._sources:
             raise RecipeError("train.data names no collection")
-        return [
-            open_collection(
-                str(toy_folder()) if source.collection == "toy" else source.collection, source.split or self._split
-            )
-            for source in self._sources
-        ]
+        return [open_collection(source.collection, source.split or self._split) for source in self._sources]
 
     @cached_property
     def _evidence(self) -> list[Spans]:
         return [
-            read_evidence(c.name) if s.evidence else {} for s, c in zip(self._sources, self._collections, strict=True)
+            read_evidence(c.folder) if s.evidence and c.folder else {}
+            for s, c in zip(self._sources, self._collections, strict=True)
         ]
 
     def _screened(self, query: Query) -> Query:
@@ -138,7 +132,8 @@ def _held_out(collection: Collection) -> set[str]:
     def relevant(qrels: Qrels) -> set[str]:
         return {id for grades in qrels.values() for id, grade in grades.items() if grade >= 1}
 
-    files = [file for split in ("dev", "test") for file in epath.Path(collection.name).glob(f"qrels/{split}.tsv*")]
+    folder = collection.folder
+    files = [file for split in ("dev", "test") for file in folder.glob(f"qrels/{split}.tsv*")] if folder else []
     return {id for file in files for id in relevant(read_qrels(file))} - relevant(collection.qrels)
 
 

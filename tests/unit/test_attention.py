@@ -3,7 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sumrank_jax.model.attention import attention, forest_mask
+from sumrank_jax.model.attention import attention
+from sumrank_jax.model.mask import forest_mask
 from sumrank_jax.model.packing import Family, pack
 
 

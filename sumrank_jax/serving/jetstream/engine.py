@@ -1,18 +1,16 @@
 """JetStream's Engine interface, over our engine's prefill, insert and step."""
 
-import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from sumrank_jax.generation.base import Request
 from sumrank_jax.generation.engine import Engine
 from sumrank_jax.generation.scheduler import Draft
-from sumrank_jax.generation.slots import Prefix, Slots, pages_needed
+from sumrank_jax.generation.slots import Prefix, Slots, pages_needed, steps_at_once
 from sumrank_jax.model.buckets import ladder
 from sumrank_jax.model.forward import Weights
 from sumrank_jax.model.packing import LENGTH_UNIT, Family
@@ -46,8 +44,6 @@ class JetStreamEngine(engine_api.Engine):
         self.context_length = min(context_length or engine.context_length, engine.context_length)
         # An accelerator is busy with one prompt a row, which also keeps to the shapes that `warm_up` compiles.
         self.prompts_at_once = engine.max_sequences if on_cpu() else shards("batch", self.mesh)
-        # On a CPU an empty slot costs as much as a full one, so a step runs only the first few that hold them all.
-        self._widths = ladder(engine.max_sequences, 4, steps=2) if on_cpu() else [engine.max_sequences]
 
     @property
     def max_concurrent_decodes(self) -> int:
@@ -106,8 +102,7 @@ class JetStreamEngine(engine_api.Engine):
         slots, drafts = decode_state.slots, decode_state.drafts
         before = {slot: len(draft.tokens) for slot, draft in drafts.items()}
         left = max(draft.request.max_tokens - len(draft.tokens) for draft in drafts.values())
-        width = next(width for width in self._widths if width > max(drafts))
-        for tokens, logprobs in zip(*_advance_first(slots, width, 1 if on_cpu() else min(8, left)), strict=True):
+        for tokens, logprobs in zip(*slots.advance(min(steps_at_once(), left)), strict=True):
             for slot, draft in drafts.items():
                 draft.append(int(tokens[slot, 0]), float(logprobs[slot, 0]), self.engine.tokenizer.stop_ids)
         written = Written.of({slot: (draft.tokens[before[slot] :], draft.done) for slot, draft in drafts.items()})
@@ -122,18 +117,7 @@ class JetStreamEngine(engine_api.Engine):
             tokens = CPU_WARM_TOKENS if on_cpu() else self.context_length
         state, params = self.init_decode_state(), self.load_params()
         lengths = ladder(min(max(tokens, 1), self.max_prefill_length), LENGTH_UNIT)
-        for length, width in itertools.zip_longest(lengths, self._widths, fillvalue=1):
+        for length, width in itertools.zip_longest(lengths, state.slots.widths, fillvalue=1):
             prefix = self.prefill(params=params, padded_tokens=[0] * length, true_length=length)
             self.abandon(self.insert(prefix, state, width - 1), width - 1)
             self.generate(params, state)
-
-
-def _advance_first(slots: Slots, width: int, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """`slots.advance`, when all but the first `width` slots are empty."""
-    first, occupancy = copy.copy(slots), slots._occupancy
-    first._tokens = slots._tokens[:width]
-    first._occupancy = occupancy._replace(prefilled=occupancy.prefilled[:width], steps=occupancy.steps[:width])
-    first._choice = jax.tree.map(lambda values: values[:width], slots._choice)
-    outputs = first.advance(count)
-    slots._pool, slots._tokens[:width] = first._pool, first._tokens
-    return outputs

@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import shutil
 import signal
 import statistics
@@ -18,6 +17,7 @@ from safetensors.numpy import load_file
 from sumrank_jax import SumRank
 from sumrank_jax.cli import main
 from sumrank_jax.core.errors import ModelError, TrainingError
+from sumrank_jax.core.files import cache_folder
 from sumrank_jax.core.recipes import load_recipe
 from sumrank_jax.data.stored import read_records
 from sumrank_jax.generation.local import LocalSettings
@@ -35,17 +35,15 @@ def training(folder, *overrides):
     return Training(settings, epath.Path(folder))
 
 
-def command(stage, folder, *overrides, program=("-m", "sumrank_jax.cli"), environment=None, **popen):
+def command(stage, folder, *overrides, program=("-m", "sumrank_jax.cli"), environment=None):
     arguments = ["train", *stage.split(), "--config", "tiny", "--output", str(folder)]
-    arguments += [f"--set=train.{each}" for each in overrides]
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1"} | (environment or {})
-    return subprocess.Popen(
-        [sys.executable, *program, *arguments], env=environment, stderr=subprocess.PIPE, text=True, **popen
-    )
+    arguments += [f"--set=train.{each}" for each in (ONE_DEVICE, *overrides)]
+    environment = os.environ | (environment or {})
+    return subprocess.Popen([sys.executable, *program, *arguments], env=environment, stderr=subprocess.PIPE, text=True)
 
 
 def finish(process):
-    errors = process.communicate(timeout=300)[1]
+    errors = process.communicate(timeout=120)[1]
     assert "Traceback" not in errors or process.returncode < 0, errors
     return process.returncode, errors
 
@@ -136,7 +134,14 @@ def test_a_failed_write_or_a_diverged_loss_stops_and_the_last_checkpoint_stays(t
 
     training(folder, EVERY_STEP).grpo()
     shutil.rmtree(folder / "grpo/checkpoints/4")
-    full = command("grpo", folder, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000)))
+    limited = "import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000)); "
+    limited += "from sumrank_jax.cli import main; sys.exit(main())"
+    # The limit must not cut off an entry of the shared compilation cache.
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": str(cache_folder() / "compiled"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "999",
+    }
+    full = command("grpo", folder, program=["-c", limited], environment=cache)
     status, errors = finish(full)
     assert status == 1 and "failed, and the earlier checkpoints stay" in errors
     training(folder).grpo()
@@ -147,11 +152,16 @@ def test_two_processes_stop_together_on_a_reward_failure_and_resume(tmp_path):
     overrides = ("dev=null", "grpo.patience={retries: 1, pause: 0}", "policy.dtype=float32")
 
     def run(**program):
-        address = {"JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{portpicker.pick_unused_port()}", "JAX_NUM_PROCESSES": "2"}
+        address = {
+            "JAX_NUM_CPU_DEVICES": "1",
+            "JAX_COORDINATOR_ADDRESS": f"127.0.0.1:{portpicker.pick_unused_port()}",
+            "JAX_NUM_PROCESSES": "2",
+        }
         address["JAX_COORDINATOR_BIND_ADDRESS"] = address["JAX_COORDINATOR_ADDRESS"]
         environments = [address | {"JAX_PROCESS_ID": str(index)} for index in range(2)]
         processes = [
-            command("all --distributed", tmp_path / "two", *overrides, environment=e, **program) for e in environments
+            command("all --distributed", tmp_path / "two", "policy.mesh.fsdp=2", *overrides, environment=e, **program)
+            for e in environments
         ]
         try:
             return [finish(process) for process in processes]
@@ -169,11 +179,17 @@ def test_two_processes_stop_together_on_a_reward_failure_and_resume(tmp_path):
     assert [line["reward"] for line in two] == pytest.approx([line["reward"] for line in one], abs=0.02)
 
 
-def test_grpo_raises_the_reward(before_grpo):
-    """After a little SFT the policy seldom gets the refusal right, and each time that it does earns more."""
-    training(before_grpo, "dev=null", "grpo={epochs: 12, rollouts: 8, learning_rate: 0.003}").grpo()
-    rewards = [line["reward"] for line in metrics(before_grpo / "grpo")]
-    assert statistics.fmean(rewards[-6:]) > statistics.fmean(rewards[:6]) + 0.05
+def test_grpo_raises_the_reward(tmp_path):
+    """SFT teaches the policy to refuse at the toss of a coin. With a high penalty, it pays to refuse every time."""
+    lessons = [{"query": f"{name} keeps what?", "document": f"{name} keeps bees.", "summary": summary}
+               for name in ("Ada", "Bo", "Cy", "Di") for summary in ("what", "No relevant info")]  # fmt: skip
+    (tmp_path / "own.jsonl").write_text("".join(json.dumps(lesson) + "\n" for lesson in lessons))
+    grpo = "grpo={epochs: 10, learning_rate: 0.003, reward: {penalty: 2}}"
+    lists = "lists.background={kind: firstp, tokens: 1, tokenizer: 'random:tiny'}"
+    training(tmp_path, f"teach.examples={tmp_path / 'own.jsonl'}", "sft.epochs=60", "dev=null", lists, grpo).all()
+    rewards = [line["reward"] for line in metrics(tmp_path / "grpo")]
+    print(rewards)
+    assert statistics.fmean(rewards[-6:]) > statistics.fmean(rewards[:6]) + 0.3
 
 
 def test_grpo_takes_its_reward_from_jetstream_and_survives_a_restart(tmp_path):

@@ -1,0 +1,32 @@
+"""What a token may attend to, in a row that holds a forest of sequences (see packing.py).
+
+The queries are a row's last tokens; keys before them come from an earlier pass.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+BLOCK = 256  # queries that are handled together, or half of it where that doesn't divide the row
+MASKED = -1e30
+COSTLY = "costly"  # marks the values that a backward pass keeps
+
+
+class Mask(NamedTuple):
+    ends: Array  # [rows, keys]
+    order: Array  # [rows, blocks, keys]: for each block of queries, the keys that any of them sees come first
+    counts: Array  # [rows, blocks]: how many those are
+
+
+def forest_mask(ends: Array, queries: int) -> Mask:
+    keys, block = ends.shape[1], math.gcd(BLOCK, queries)
+    starts = jnp.arange(keys - queries, keys, block)[:, None]
+    seen = (jnp.arange(keys) < starts + block) & (ends[:, None] > starts)
+    return Mask(ends, jnp.argsort(~seen, stable=True), seen.sum(-1))
+
+
+def visible(queries: Array, keys: Array, ends: Array) -> Array:
+    """[..., queries, keys], from their indices in the row and the keys' ends."""
+    return (keys <= queries[:, None]) & (queries[:, None] < ends[..., None, :])
