@@ -53,7 +53,8 @@ def against_evidence(findings: Findings, dataset: Dataset) -> Chart:
     places = {name: (index + 0.5) / len(found[0]) for index, name in enumerate(found[0])}
     y, series = _Axis([100 * value for bins in found for _, value in bins.values()], _SCORE_STEPS), []
     for index, bins in enumerate(found):
-        points = [(places[name], y.at(100 * value)) for name, (_, value) in bins.items()]
+        aside = ((index + 0.5) / len(found) - 0.5) * 0.7 / len(places)  # so that equal scores don't hide each other
+        points = [(places[name] + aside, y.at(100 * value)) for name, (_, value) in bins.items()]
         series.append(Series(index, points, len(points), ", ".join(f"{100 * value:.2f}" for _, value in bins.values())))
     x_ticks = [(places[name], f"{name} ({count})") for name, (count, _) in found[0].items()]
     label = f"words before the {'evidence' if dataset.marked else 'best-matching block'} (queries)"

@@ -57,22 +57,17 @@ def open_dataset(name: str, settings: DatasetSettings, depth: int, runs: epath.P
         stored = source = read_candidates(settings.collection)
         judged = {each.query_id: index for index, each in enumerate(source) if each.judged_ids}
         chosen = [judged[id] for id in sample(list(judged), settings.queries)]
-        made_by, folder = fingerprint(stored.fingerprint, chosen), settings.collection
+        made_by, folder = fingerprint(stored.fingerprint, chosen), None
     else:
-        collection, stage = (
-            open_collection(settings.collection, settings.split),
-            settings.first_stage or Bm25sSettings(),
-        )
-        collection = collection.subset(
-            sample([id for id in collection.queries if id in collection.qrels], settings.queries)
-        )
-        made_by, folder = fingerprint(collection.fingerprint, stage.fingerprint, depth), collection.name
+        whole, stage = open_collection(settings.collection, settings.split), settings.first_stage or Bm25sSettings()
+        collection = whole.subset(sample([id for id in whole.queries if id in whole.qrels], settings.queries))
+        made_by, folder = fingerprint(collection.fingerprint, stage.fingerprint, depth), collection.folder
         store = DiskStore[Run](runs / made_by, Run.__value__)
         [run] = store.compute([made_by], str, lambda _: [stage.retrieve(collection, depth) if collection.qrels else {}])
         source, chosen = RunCandidates(collection, run), list(range(len(run)))
     if not chosen:
         raise InputError(f"dataset {name!r} has no judged queries")
-    spans = read_evidence(settings.evidence or folder)
+    spans = read_evidence(place) if (place := settings.evidence or folder) else {}
     if settings.evidence and not spans:
         raise InputError(f"{settings.evidence} has no evidence.jsonl with offsets in it")
     dataset = Dataset(name, made_by, source, chosen, bool(spans))

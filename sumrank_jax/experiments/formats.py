@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {"\u2191": r"$\uparrow$", "\u2193": r"$\downarrow$"}
 )
+_LATEX_ROWS = 36  # a float can't break across pages
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -73,9 +75,17 @@ def latex(table: Table) -> str:
     """Needs no package."""
     head, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.header, *table.rows))
     columns = "".join("l" if text else "r" for text in table.is_text)
-    caption = rf"\caption{{{_latex_text(f'{table.title}. {table.note}')}}}"
-    tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    return "\n".join([r"\begin{table*}", r"\centering\small", caption, *tabular, r"\end{table*}", ""])
+    floats: list[str] = []
+    for rows in itertools.batched(body, _LATEX_ROWS):
+        caption = _latex_text(f"{table.title}, continued" if floats else f"{table.title}. {table.note}")
+        floats += [
+            r"\begin{table*}",
+            r"\centering\small",
+            rf"\caption{{{caption}}}",
+            rf"\begin{{tabular}}{{{columns}}}",
+        ]
+        floats += [r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table*}", ""]
+    return "\n".join(floats)
 
 
 def _latex_text(cell: Cell) -> str:

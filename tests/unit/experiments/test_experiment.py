@@ -59,6 +59,7 @@ def models(tmp_path, monkeypatch):
 
     monkeypatch.setattr(LocalSettings, "build", lambda self: found[self.name])
     monkeypatch.setattr(meter, "perf_counter", clock)
+    monkeypatch.setattr("gc.collect", lambda: 0)  # slow, and these models hold no memory
     return found
 
 

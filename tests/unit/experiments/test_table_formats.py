@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import pytest
 from markdown_it import MarkdownIt
@@ -45,3 +46,9 @@ def test_latex_has_no_command_from_the_text():
         r"\textless{}\textbar{}\textgreater{} -{}-"
     )
     assert rf"{escaped} & -1.50$\downarrow$ \\" in latex(table("[a] \\input{x} 5%\n\n& $#_^~ <|> --")).splitlines()
+
+
+def test_a_long_latex_table_is_split_to_fit_its_pages():
+    floats = latex(Table("name", "title", "", ["n"], [[n] for n in range(100)])).split(r"\end{table*}")
+    rows = [re.findall(r"^(\d+) \\\\$", each, re.MULTILINE) for each in floats]
+    assert [int(n) for each in rows for n in each] == list(range(100)) and max(map(len, rows)) <= 40
