@@ -10,7 +10,7 @@ if [[ -n ${SERVE_GPUS:-} ]]; then
     GPUS=$SERVE_GPUS "$(dirname "$0")/../serve/gpu.sh" jetstream --config "$recipe" \
         --set serve.jetstream.source=train.grpo.ranker.model "$@" &
     server=$!
-    trap 'kill $server; wait $server' EXIT
+    trap 'kill $server && wait $server || true' EXIT
 fi
 if [[ -n ${TRAIN_GPUS:-} ]]; then
     export CUDA_VISIBLE_DEVICES=$TRAIN_GPUS

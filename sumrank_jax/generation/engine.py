@@ -99,7 +99,7 @@ class Engine:
         return Slots(weights, mesh, dtype, count, members, min(budget, bucket(pages, unit)))
 
     def prefill(self, families: Sequence[Family], keep: bool = True) -> Iterator[tuple[int, Any, list[float]]]:
-        """Each family's index, Prefix (if kept) and continuations' log-probabilities. A pass runs when it is reached."""
+        """Each family's index, Prefix (if kept) and continuations' log-probabilities. Passes run on demand."""
         mesh, dtype = self.model.mesh, storage_dtype(self.model.precision)
         tokens = self.settings.prefill_tokens or (CPU_ROW if on_cpu() else 16384 * shards("batch", mesh))
         past, shared = self._shared_start(families, tokens)

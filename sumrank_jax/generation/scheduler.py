@@ -42,7 +42,7 @@ type Group = Sequence[Draft]  # they share a prompt
 
 
 def decode(arrivals: Iterator[tuple[Group, Prefix]], slots: Slots, stop_ids: Set[int], burst: int) -> Iterator[Group]:
-    """Write each group's drafts, and yield it when they are done. Up to `burst` steps run between looks at the tokens."""
+    """Write each group's drafts, and yield it when they are done. The tokens are read every `burst` steps."""
     active: dict[int, Group] = {}
     waiting = next(arrivals, None)
     while waiting or active:

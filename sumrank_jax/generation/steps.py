@@ -62,7 +62,7 @@ def stacks(weights: Weights) -> list[Stack]:
         return [whole]
     leaves, structure = jax.tree.flatten(whole)
     views = [[np.asarray(leaf)[i : i + 1] for leaf in leaves] for i in range(weights.decoder.config.layers)]
-    return [structure.unflatten(view) for view in jax.device_put(views, leaves[0].sharding, may_alias=True)]
+    return [jax.tree.unflatten(structure, view) for view in jax.device_put(views, leaves[0].sharding, may_alias=True)]
 
 
 def pool_shape(config: DecoderConfig, pages: int, stacks: int = 1) -> tuple[int, ...]:
@@ -93,7 +93,8 @@ def step(
     for stack, cache in zip(stacks, pool, strict=True):
         x, cache = _run(stack, cache, x, plan)
         written.append(cache)
-    return written, *_end(decoder, x, choice, occupancy.steps)
+    tokens, logprobs = _end(decoder, x, choice, occupancy.steps)
+    return written, tokens, logprobs
 
 
 @functools.partial(jax.jit, donate_argnames="cache")

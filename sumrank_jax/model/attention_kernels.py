@@ -28,7 +28,7 @@ def cudnn_attention(q: Array, k: Array, v: Array, mask: Mask) -> Array:
 def splash_attention(q: Array, k: Array, v: Array, mask: Mask, interpret: bool = False) -> Array:
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
-    sizes = splash.BlockSizes(*[SPLASH_BLOCK] * 8)
+    sizes = splash.BlockSizes(*[SPLASH_BLOCK] * 8)  # type: ignore[arg-type]  # its first 8 fields are the blocks
 
     def padded(x: Array, *axes: int) -> Array:
         return jnp.pad(x, [(0, -size % SPLASH_BLOCK if axis in axes else 0) for axis, size in enumerate(x.shape)])

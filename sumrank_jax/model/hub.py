@@ -28,7 +28,7 @@ WEIGHTS = ("model*.safetensors", "adapter_model.safetensors")
 
 
 def locate(name: str, weights: bool = True) -> epath.Path:
-    """The folder that holds the model `name`: a folder, what training wrote, or a hub name with an optional `@revision`.
+    """The files of the model `name`: a folder, what training wrote, or a hub name with an optional `@revision`.
 
     A model that was downloaded once opens without the network.
     """
@@ -118,5 +118,5 @@ def _digest(file: epath.Path) -> str:
     remembered = cache_folder() / "digests" / fingerprint(str(file.resolve()), status.st_size, status.st_ctime_ns)
     if not remembered.exists():
         with file.open("rb") as stream:
-            write_text(remembered, hashlib.file_digest(stream, "sha256").hexdigest())  # type: ignore[arg-type]
+            write_text(remembered, hashlib.file_digest(stream, "sha256").hexdigest())
     return remembered.read_text()

@@ -40,7 +40,7 @@ class Model:
 def load_model(
     name: str, mesh: Mesh, precision: Precision = "auto", adapter: str | None = None, dtype: DTypeLike | None = None
 ) -> Model:
-    """`dtype` is the type of the decoder's weights, where that is not to follow `precision`. Models share the result."""
+    """`dtype` is the type of the decoder's weights, where that is not to follow `precision`."""
     runtime.prepare()
     folder = hub.locate(name)
     if base := hub.adapter_base(folder):

@@ -10,7 +10,7 @@ from sumrank_jax.core.files import cache_folder
 @functools.cache
 def prepare() -> None:
     """Keep compiled programs between runs, unless the user has already chosen where."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

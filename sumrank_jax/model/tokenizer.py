@@ -25,7 +25,8 @@ class Tokenizer:
         self._control_pattern = re.compile(
             f"({'|'.join(map(re.escape, sorted(self._control, key=len, reverse=True)))})"
         )
-        plain = description | {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
+        plain: dict[str, Any] = description | {"added_tokens": []}
+        plain |= dict.fromkeys(("post_processor", "truncation", "padding"))
         self._plain = tokenizers.Tokenizer.from_str(json.dumps(plain))
         self._config = hub.read_json(folder, "tokenizer_config.json")
         self.vocab_size: int = max(self._plain.get_vocab_size(), max(self._control_ids) + 1)

@@ -25,7 +25,7 @@ class Tensors(Mapping[str, np.ndarray]):
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder = folder
-        self._files = {}
+        self._files: dict[str, epath.Path] = {}
         for file in hub.weight_files(folder):
             try:
                 with safe_open(file, "numpy") as opened:

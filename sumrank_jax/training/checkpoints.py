@@ -1,9 +1,9 @@
 """Write a stage's checkpoints, in the background and atomically, and resume from them."""
 
-import functools
 import json
 import logging
-import sys
+import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +19,11 @@ from etils import epath
 from sumrank_jax.core.errors import TrainingError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.model.checkpoint import FORMAT_VERSION, STEPS, Checkpoint, by_key
+from sumrank_jax.training import hosts
 from sumrank_jax.training.trainer import State
+
+# Each of Orbax's threads logs a traceback for a failure that is then raised to us.
+logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
 
 
 @dataclass
@@ -37,7 +41,6 @@ class Checkpoints:
 
     def __init__(self, stage: epath.Path, descriptions: Mapping[str, str]) -> None:
         self._folder, self._descriptions = (stage / STEPS).resolve(), descriptions
-        _report_failures_once()
         policies = ocp.checkpoint_managers
         best = policies.BestN(get_metric_fn=lambda metrics: metrics["dev"], n=1, keep_checkpoints_without_metrics=False)
         options = ocp.CheckpointManagerOptions(
@@ -61,6 +64,8 @@ class Checkpoints:
             **{name: ocp.args.StandardSave(by_key(module)) for name, module in arrays.items()},
         )
         with self._reported():
+            self._manager.wait_until_finished()
+            hosts.on_leader(lambda: self._check_room(3 * sum(x.nbytes for x in jax.tree.leaves(state.trained))))
             self._manager.save(progress.step, args=items, metrics=None if dev is None else {"dev": dev}, force=True)
 
     def check(self) -> None:
@@ -71,6 +76,10 @@ class Checkpoints:
     def close(self) -> None:
         with self._reported():
             self._manager.close()
+
+    def _check_room(self, size: int) -> None:
+        if os.path.isdir(self._folder) and (free := shutil.disk_usage(self._folder).free) < size:
+            raise OSError(f"the disk is full, with {free:,} bytes free for a checkpoint of {size:,}")
 
     @contextmanager
     def _reported(self) -> Iterator[None]:
@@ -103,14 +112,6 @@ def restore(checkpoint: Checkpoint, fresh: State) -> State:
     trained, mu, nu = (checkpoint.restore(shapes.trained, item) for item in ("weights", "mu", "nu"))
     count = jax.device_put(np.int32(checkpoint.progress["updates"]), shapes.moments.count.sharding)
     return State(trained, optax.ScaleByAdamState(count, mu, nu))
-
-
-@functools.cache
-def _report_failures_once() -> None:
-    """Each of Orbax's threads and pending writes prints a traceback for a failure that is then raised to us."""
-    logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
-    usual = sys.excepthook
-    sys.excepthook = lambda kind, error, trace: str(error) == "Event loop is closed" or usual(kind, error, trace)
 
 
 def _digest(module: Any) -> str:

@@ -33,14 +33,14 @@ def export(name: str, folder: epath.PathLike, adapter_only: bool = False, dtype:
     else:
         texts.pop("adapter_config.json", None)
         texts["config.json"] = json.dumps(json.loads(texts["config.json"]) | {"dtype": dtype, "torch_dtype": dtype})
-    module = adapter if adapter_only else decoder if adapter is None else adapter.merged_into(decoder)
+    module = decoder if adapter is None else adapter if adapter_only else adapter.merged_into(decoder)
     tensors = ((key, np.ascontiguousarray(value, dtype)) for key, value in named_tensors(module))
     with atomic_path(folder) as temporary:
         hub.write_descriptions(texts, temporary)
         if adapter_only:
             _write(temporary / "adapter_model.safetensors", dict(tensors))
         else:
-            files = {}
+            files: dict[str, str] = {}
             for number, shard in enumerate(_shards(tensors), 1):
                 _write(temporary / (file := f"model-{number:05d}.safetensors"), shard)
                 files |= dict.fromkeys(shard, file)

@@ -65,7 +65,7 @@ def grpo(
     inputs = {"data": lists.fingerprint, "ranker": judge.fingerprint, "prompt": policy.reading_fingerprint()}
     inputs["max_tokens"] = str(policy.max_tokens)
     begin = functools.partial(_Steps, folder, settings, policy, lists, judge, seed)
-    score = dev and functools.partial(dev.of_summarizer, policy)
+    score = functools.partial(dev.of_summarizer, policy) if dev else None
     train(Stage(folder, settings, len(lists), seed, inputs, policy.metadata(), begin, score, settings.updates), load)
 
 

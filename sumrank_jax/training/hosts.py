@@ -22,6 +22,9 @@ def connect() -> None:
         jax.distributed.initialize(None, int(count), int(index), cluster_detection_method="deactivate")
     else:
         jax.distributed.initialize()
+    if jax.default_backend() == "cpu":
+        # Only process 0 finds its programs in the cache, and on CPUs those hang in collectives with freshly made ones.
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def is_leader() -> bool:

@@ -159,7 +159,7 @@ class _Run:
         return stopping.is_set(), due
 
     def _save(self, dev: float | None = None) -> None:
-        hosts.on_leader(lambda: self.monitor and self.monitor.flush())
+        hosts.on_leader(lambda: self.monitor.flush() if self.monitor else None)
         self.checkpoints.save(self.trainer.state, self.progress, dev)
 
     def _stop(self, cause: str) -> TrainingError:

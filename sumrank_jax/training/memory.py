@@ -113,8 +113,9 @@ def _served(role: str, name: str, local: bool) -> list[str]:
     config = decoder_config(tokenizer)
     decoder = Decoder(config, jnp.dtype("bfloat16"), tokenizer.vocab_size)
     sizes = {n: device_bytes(place(decoder, "bfloat16", _abstract(MeshSettings(tensor=n), n))) for n in (1, 2, 4, 8)}
+    where = "the trainer's devices, besides the above" if local else "devices of its own"
     return [
-        f"{role}: {name} in bfloat16, on {"the trainer's devices, besides the above" if local else 'devices of its own'}",
+        f"{role}: {name} in bfloat16, on {where}",
         "  weights on each: " + ", ".join(f"{size / _GIB:.1f} with tensor={n}" for n, size in sizes.items()),
         f"  cache, over all of them: {cache_bytes(config, 8192) / _GIB:.1f} for each 8,192 tokens",
     ]

@@ -70,10 +70,8 @@ class Training:
 
     def lists(self) -> None:
         lists, policy, seed = self.settings.lists, self.settings.policy, self.settings.seed
-        if lists.background is None:
-            writer = policy.summarizer(self._before_grpo(), lists.temperature, seed)
-        else:
-            writer = lists.background.build()
+        chosen = lists.background
+        writer = chosen.build() if chosen else policy.summarizer(self._before_grpo(), lists.temperature, seed)
         make_lists(self.output / "lists", lists, policy, self._queries, writer, seed)
 
     def grpo(self) -> None:
@@ -85,7 +83,7 @@ class Training:
     def ranker(self) -> None:
         if (settings := self.settings).ranker is None:
             raise RecipeError("the recipe has no train.ranker")
-        dev = settings.dev and Dev(Queries(settings.dev.data, "dev", 0), [], settings.dev.skip_refusals)
+        dev = Dev(Queries(settings.dev.data, "dev", 0), [], settings.dev.skip_refusals) if settings.dev else None
         train_ranker(self.output, settings.ranker, self._queries, dev, settings.seed)
 
     def _before_grpo(self) -> Model:
@@ -99,7 +97,7 @@ class Training:
     @cached_property
     def _queries(self) -> Queries:
         screen = self.settings.false_negative_filter
-        judge = screen and Judge(screen.build(), self.settings.grpo.patience)
+        judge = Judge(screen.build(), self.settings.grpo.patience) if screen else None
         return Queries(self.settings.data, "train", self.settings.seed, judge)
 
     @cached_property

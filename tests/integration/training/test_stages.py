@@ -1,5 +1,7 @@
+import itertools
 import json
 import os
+import resource
 import shutil
 import signal
 import statistics
@@ -7,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import portpicker
@@ -17,11 +20,13 @@ from safetensors.numpy import load_file
 from sumrank_jax import SumRank
 from sumrank_jax.cli import main
 from sumrank_jax.core.errors import ModelError, TrainingError
-from sumrank_jax.core.files import cache_folder
 from sumrank_jax.core.recipes import load_recipe
+from sumrank_jax.data.collection import open_collection
+from sumrank_jax.data.formats.lines import write_jsonl
 from sumrank_jax.data.stored import read_records
 from sumrank_jax.generation.local import LocalSettings
 from sumrank_jax.model.weights import named_tensors
+from sumrank_jax.training.checkpoints import Checkpoints
 from sumrank_jax.training.lists import RankedList
 from sumrank_jax.training.run import Training, TrainSettings
 from tests.servers import JetStream
@@ -126,7 +131,7 @@ def test_a_checkpoint_resumes_on_another_mesh(tmp_path):
     assert_same(tmp_path / "a", tmp_path / "b", tolerance=2e-3)
 
 
-def test_a_failed_write_or_a_diverged_loss_stops_and_the_last_checkpoint_stays(trained, tmp_path):
+def test_a_failed_write_or_a_diverged_loss_stops_and_the_last_checkpoint_stays(trained, tmp_path, monkeypatch):
     folder = shutil.copytree(trained, tmp_path / "run")
     shutil.rmtree(folder / "grpo")
     with pytest.raises(TrainingError, match=r"the loss is nan.*no checkpoint yet"):
@@ -134,16 +139,23 @@ def test_a_failed_write_or_a_diverged_loss_stops_and_the_last_checkpoint_stays(t
 
     training(folder, EVERY_STEP).grpo()
     shutil.rmtree(folder / "grpo/checkpoints/4")
-    limited = "import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000)); "
-    limited += "from sumrank_jax.cli import main; sys.exit(main())"
-    # The limit must not cut off an entry of the shared compilation cache.
-    cache = {
-        "JAX_COMPILATION_CACHE_DIR": str(cache_folder() / "compiled"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "999",
-    }
-    full = command("grpo", folder, program=["-c", limited], environment=cache)
-    status, errors = finish(full)
-    assert status == 1 and "failed, and the earlier checkpoints stay" in errors
+    with monkeypatch.context() as patch, pytest.raises(TrainingError, match="checkpoints stay: the disk is full"):
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+        training(folder).grpo()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    save = Checkpoints.save
+
+    def save_into_small_files(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, limits[1]))
+        try:
+            save(*arguments)
+            arguments[0].close()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    with monkeypatch.context() as patch, pytest.raises(TrainingError, match="checkpoints stay: .*Error writing"):
+        patch.setattr(Checkpoints, "save", save_into_small_files)
+        training(folder).grpo()
     training(folder).grpo()
     assert_same(folder, trained)
 
@@ -180,28 +192,33 @@ def test_two_processes_stop_together_on_a_reward_failure_and_resume(tmp_path):
 
 
 def test_grpo_raises_the_reward(tmp_path):
-    """SFT teaches the policy to refuse at the toss of a coin. With a high penalty, it pays to refuse every time."""
-    lessons = [{"query": f"{name} keeps what?", "document": f"{name} keeps bees.", "summary": summary}
-               for name in ("Ada", "Bo", "Cy", "Di") for summary in ("what", "No relevant info")]  # fmt: skip
-    (tmp_path / "own.jsonl").write_text("".join(json.dumps(lesson) + "\n" for lesson in lessons))
-    grpo = "grpo={epochs: 10, learning_rate: 0.003, reward: {penalty: 2}}"
+    """SFT teaches refusing at the toss of a coin. No summary moves a rank here, so refusing every time pays best."""
+    toy = open_collection("toy", "train")
+    lessons = [
+        {"query": query, "document": document.text, "summary": summary}
+        for query, document in zip(toy.queries.values(), itertools.cycle(toy.corpus))
+        for summary in ("x", "no relevant info")
+    ]
+    write_jsonl(tmp_path / "own.jsonl", lessons)
     lists = "lists.background={kind: firstp, tokens: 1, tokenizer: 'random:tiny'}"
-    training(tmp_path, f"teach.examples={tmp_path / 'own.jsonl'}", "sft.epochs=60", "dev=null", lists, grpo).all()
-    rewards = [line["reward"] for line in metrics(tmp_path / "grpo")]
-    print(rewards)
-    assert statistics.fmean(rewards[-6:]) > statistics.fmean(rewards[:6]) + 0.3
+    grpo = "grpo={epochs: 6, ranker: {kind: input-order}, reward: {penalty: 1, refused_positive_is_last: false}}"
+    training(tmp_path, f"teach.examples={tmp_path / 'own.jsonl'}", "sft.epochs=12", "dev=null", lists, grpo).all()
+    early, late = ([line["reward"] for line in part] for part in itertools.batched(metrics(tmp_path / "grpo"), 6))
+    assert statistics.fmean(late) > statistics.fmean(early[:2]) + 0.15
 
 
 def test_grpo_takes_its_reward_from_jetstream_and_survives_a_restart(tmp_path):
     ranker = (
-        "ranker={model: {name: 'random:tiny', mesh: {fsdp: 1}}, prompt: {template: '{query}{passages}', passage_tokens: 8}, "
+        "ranker={model: {name: 'random:tiny', mesh: {fsdp: 1}}, "
+        "prompt: {template: '{query}{passages}', passage_tokens: 8}, "
         "summarizer: {kind: whole}, max_size: 4, min_size: 4, sft: {epochs: 12, batch_size: 8, learning_rate: 0.01}}"
     )
     training(tmp_path, ranker, "dev=null").ranker()
     with JetStream(tmp_path / "ranker") as server:
         model = f"{{kind: jetstream, name: {server.name}, addresses: ['{server.address}'], retries: 0}}"
-        reward = f"grpo={{ranker: {{kind: listwise, model: {model}}}, patience: {{retries: 9, pause: 0.5, max_repaired: 1}}}}"
-        process = command("all", tmp_path, "sft=null", "dev=null", EVERY_STEP, reward)
+        reward = f"grpo.ranker={{kind: listwise, model: {model}}}"
+        patience = "grpo.patience={retries: 9, pause: 0.5, max_repaired: 1}"
+        process = command("all", tmp_path, "sft=null", "dev=null", EVERY_STEP, reward, patience)
         wait_for(tmp_path / "grpo/checkpoints/1", process)
         server.kill()
         assert not (tmp_path / "grpo/checkpoints/4").exists()

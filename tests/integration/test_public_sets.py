@@ -1,0 +1,48 @@
+import dataclasses
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from sumrank_jax.core.errors import InputError
+from sumrank_jax.data.collection import open_collection
+from sumrank_jax.data.evidence import read_evidence
+from sumrank_jax.data.public import PUBLIC_SETS
+
+REFERENCE = Path(__file__).parents[3] / "shared/data"
+
+
+def folder_from(name, archive):
+    return dataclasses.replace(PUBLIC_SETS[name], url=archive.resolve().as_uri()).folder()
+
+
+def test_an_archive_becomes_a_beir_folder(tmp_path):
+    with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as archive:
+        for meeting in ("M1", "M2"):
+            turns = [{"speaker": "A", "content": "Hi ."}, {"speaker": "B", "content": f"This  is {meeting} ."}]
+            queries = [
+                {"query": text, "relevant_text_span": [["1", "1"]]} for text in ("Asked of both?", f"{meeting}?")
+            ]
+            (tmp_path / "m.json").write_text(json.dumps({"meeting_transcripts": turns, "specific_query_list": queries}))
+            archive.add(tmp_path / "m.json", f"QMSum-83d7/data/Academic/val/{meeting}.json")
+    folder = folder_from("qmsum", tmp_path / "a.tar.gz")
+    collection, [(start, end)] = open_collection(folder, "dev"), read_evidence(folder)["M2-q1", "M2"]
+    assert collection.queries == {"M1-q1": "M1?", "M2-q1": "M2?"}
+    assert collection.documents(["M2"])[0].text[start:end] == "B: This is M2 ."
+
+
+def test_a_failed_download_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"downloading .*missing\.tar\.gz failed"):
+        folder_from("qmsum", tmp_path / "missing.tar.gz")
+
+
+@pytest.mark.skipif(not REFERENCE.exists(), reason="needs a copy of the authors' repositories")
+@pytest.mark.parametrize("name", PUBLIC_SETS)
+def test_the_real_sets_equal_an_independent_conversion(name):
+    folder = folder_from(name, REFERENCE / name / "upstream.tar.xz")
+    for split in ("train", "dev", "test"):
+        ours, theirs = open_collection(folder, split), open_collection(REFERENCE / name, split)
+        assert (ours.queries, ours.qrels) == (theirs.queries, theirs.qrels)
+    assert {each.id: each.content for each in ours.corpus} == {each.id: each.content for each in theirs.corpus}
+    assert read_evidence(folder) == read_evidence(REFERENCE / name)

@@ -1,0 +1,24 @@
+import pytest
+
+from sumrank_jax.data.records import Document
+from sumrank_jax.summarize.sentences import KeySentencesSettings
+
+SENTENCES = [
+    "The keeper climbed the tower every evening at dusk.",
+    "His wife grew turnips in a walled garden behind it.",
+    "He trimmed the lamp, and then the keeper wound its clockwork.",
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "expected"),
+    [
+        (" ".join(SENTENCES), 12, SENTENCES[2]),
+        (" ".join(SENTENCES), 22, f"{SENTENCES[0]} {SENTENCES[2]}"),
+        ("lamp " * 99, 3, "lamp lamp lamp"),
+        (" ", 9, ""),
+    ],
+)
+def test_the_best_sentences_that_fit_are_kept_in_order(text, words, expected):
+    summarizer = KeySentencesSettings(ranker={"kind": "block-matching"}, words=words).build()
+    assert summarizer.summarize([("keeper lamp", Document("1", text))])[0].text == expected

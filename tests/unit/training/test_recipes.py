@@ -1,0 +1,78 @@
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from sumrank_jax.core.recipes import load_recipe
+from sumrank_jax.pipeline import PipelineSettings
+from sumrank_jax.training.memory import memory_report
+from sumrank_jax.training.run import TrainSettings
+
+LAUNCHERS = Path(__file__).parents[3] / "train"
+
+
+@pytest.mark.parametrize("size", [3, 7])
+def test_the_papers_recipes_have_its_settings_and_nothing_beyond(size):
+    train = load_recipe(TrainSettings, f"paper-{size}b", section="train")
+    teach, sft, lists, grpo = train.teach, train.sft, train.lists, train.grpo
+    assert train.policy.name == f"Qwen/Qwen2.5-{size}B-Instruct" and train.policy.lora is None
+    assert train.policy.prompt == load_recipe(PipelineSettings, f"paper-{size}b").summarizer.prompt
+    assert teach.teacher.model.name == grpo.ranker.model.name == "Qwen/Qwen2.5-72B-Instruct"
+    assert (teach.pairs, sft.epochs, sft.learning_rate) == (40_000, 5, 5e-6)
+    assert (lists.queries, lists.size, lists.injected, lists.background) == (2500, 10, 1, None)
+    assert (grpo.epochs, grpo.learning_rate, grpo.beta, grpo.rollouts, grpo.reward.penalty) == (5, 1e-6, 0.001, 8, 0.25)
+    assert (train.policy.prompt.reading, grpo.ranker.mode, grpo.average) == ("head", "free", "sequence")
+    assert grpo.reward.model_dump(exclude={"penalty"}, exclude_defaults=False) == {
+        "refused_positive_is_last": False, "only_bare_refusals": False, "support_weight": 0,
+    }  # fmt: skip
+    assert not (teach.refuse_negatives or teach.drop_refused_positives or grpo.refresh_background)
+    assert train.false_negative_filter is None and not any(source.evidence or source.alike for source in train.data)
+
+
+@pytest.mark.parametrize(("size", "devices", "gib"), [(3, 2, 80), (7, 4, 80), (3, 4, 95), (7, 4, 95)])
+def test_the_papers_recipes_fit_its_a800s_and_a_tpu_v5p_8(size, devices, gib):
+    names = {"policy": size, "teach.teacher.model": 72, "grpo.ranker.model": 72}
+    overrides = [f"train.{key}.name=random:qwen2.5-{shape}b" for key, shape in names.items()]
+    report = memory_report(load_recipe(TrainSettings, f"paper-{size}b", overrides, "train"), devices)
+    totals = [float(total) for total in re.findall(r": ([\d.]+) \(weights", report)]
+    assert len(totals) == 3 and max(totals) < 0.92 * gib
+    assert "135.4 with tensor=1" in report  # Qwen2.5-72B's 72.7 billion weights, in two bytes each
+
+
+def test_the_small_recipe_loads():
+    assert load_recipe(TrainSettings, "train-small", section="train").ranker.prompt.identifiers == "letters"
+
+
+@pytest.mark.parametrize(
+    ("launcher", "expected"),
+    [
+        (
+            "machine.sh",
+            ["2,3: serve|jetstream|--config|tiny|--set|serve", "0,1: train|all|--config|tiny|--output|o ut|"],
+        ),
+        ("pod.sh", ["train|all|--distributed|--config|tiny|--output|o ut|--set|a=b c"]),
+        ("slurm.sh", ["train|all|--distributed|--config|tiny|--output|o ut|--set|a=b c"]),
+    ],
+)
+def test_a_launcher_passes_its_arguments_on(tmp_path, launcher, expected):
+    programs = {
+        "sumrank": 'IFS="|"; echo "$CUDA_VISIBLE_DEVICES: $*"; if [[ $1 == serve ]]; then exec sleep 9; fi; sleep 0.2',
+        "gcloud": 'exec bash -c "${@: -1}"',
+        "srun": 'exec "${@:2}"',
+    }
+    for name, body in programs.items():
+        (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    environment = {
+        "PATH": f"{tmp_path}:{os.environ['PATH']}",
+        "TRAIN_GPUS": "0,1",
+        "SERVE_GPUS": "2,3",
+        "TPU": "t",
+        "ZONE": "z",
+    }
+    done = subprocess.run(
+        [LAUNCHERS / launcher, "tiny", "o ut", "--set", "a=b c"], env=environment, capture_output=True
+    )
+    assert done.returncode == 0 and all(line in done.stdout.decode() for line in expected)
