@@ -153,7 +153,7 @@ def test_a_failed_write_or_a_diverged_loss_stops_and_the_last_checkpoint_stays(t
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    with monkeypatch.context() as patch, pytest.raises(TrainingError, match="checkpoints stay: .*Error writing"):
+    with monkeypatch.context() as patch, pytest.raises(TrainingError, match=r"checkpoints stay: .*Error writing"):
         patch.setattr(Checkpoints, "save", save_into_small_files)
         training(folder).grpo()
     training(folder).grpo()
