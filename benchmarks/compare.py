@@ -5,7 +5,8 @@ usage: compare.py {generate,sft,grpo} MODEL PROMPTS.jsonl --python PEERS_PYTHON 
 Each --peer is the options of one run of peers/generate.py or peers/train.py:
     generate    "transformers --batch 5 --dtype float32", or "llama.cpp FILE.gguf --batch 4" (needs --llama-server)
     sft, grpo   "--micro-batch 2 --dtype float32"
-Options after -- go to ours, and to every peer that doesn't set them itself. PEERS_PYTHON has torch, transformers, trl, peft and accelerate.
+Options after -- go to ours, and to every peer that doesn't set them itself.
+PEERS_PYTHON has torch, transformers, trl, peft and accelerate.
 """
 
 import argparse

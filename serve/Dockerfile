@@ -1,4 +1,4 @@
-# The rerank API. This image has not been built. From the repository's root:
+# The rerank API; for `jetstream`, run it with --no-healthcheck. This image has not been built. From the repository's root:
 #   docker build -f serve/Dockerfile -t sumrank .       for GPUs, add --build-arg EXTRAS="--extra cuda"
 #   docker run -e SUMRANK_API_KEY -p 127.0.0.1:8000:8000 -v sumrank:/home/sumrank/.cache sumrank
 FROM python:3.12-slim

@@ -10,7 +10,7 @@ from typing import overload
 from etils import epath
 from pydantic import Field
 
-from sumrank_jax.core.errors import BackendError, InputError
+from sumrank_jax.core.errors import BackendError, InputError, RejectionError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.recipes import load_recipe
 from sumrank_jax.core.settings import Settings
@@ -102,7 +102,7 @@ class SumRank:
     @property
     def fingerprint(self) -> str:
         """Covers whatever decides a ranking that isn't degraded."""
-        return fingerprint(self.summarizer.fingerprint, self.ranker.fingerprint, self.skip_refusals)
+        return fingerprint(self.summarizer.fingerprint, self.ranker.fingerprint, self.skip_refusals, self.max_unusable)
 
     def rank(self, query: str, documents: Iterable[str | Document]) -> Ranking:
         """If a model's server fails or its answer is unusable, the ranking is the fallback's, and `degraded`."""
@@ -113,16 +113,13 @@ class SumRank:
         lists = [_List(*check_request(query, documents)) for query, documents in requests]
         try:
             _summarize(self.summarizer, lists)
-        except BackendError as error:
-            if not degrade:
-                raise
-            _summarize(BestBlocks(), lists)
-            return [self._degrade(listed, str(error)) for listed in lists]
-        try:
             orders = self.ranker.rank([(listed.query, listed.passages(self.skip_refusals)) for listed in lists])
         except BackendError as error:
             if not degrade:
                 raise
+            if isinstance(error, RejectionError) and len(lists) > 1:  # one list's fault mustn't degrade the others
+                return [self.rank(listed.query, listed.documents) for listed in lists]
+            _summarize(BestBlocks(), [listed for listed in lists if not listed.summaries])
             return [self._degrade(listed, str(error)) for listed in lists]
         return [self._accept(listed, order, degrade) for listed, order in zip(lists, orders, strict=True)]
 

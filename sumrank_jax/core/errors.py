@@ -21,5 +21,9 @@ class BackendError(SumRankError):
     """A server was down or too slow, or a model's answer was unusable."""
 
 
+class RejectionError(BackendError):
+    """A server that is up would not answer one of the prompts."""
+
+
 class TrainingError(SumRankError):
     """Training stopped; the last good checkpoint stays."""

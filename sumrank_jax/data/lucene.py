@@ -91,7 +91,7 @@ def lucene_search(
 def check_installed() -> None:
     """Asks the Java that pyjnius would load for its version, since loading an old one ends in a cryptic error."""
     if not (find_spec("pyserini") and find_spec("jnius_config")):
-        raise RecipeError("Pyserini is not installed: run `pip install '.[pyserini]'` in a clone of SumRank-JAX")
+        raise RecipeError("Pyserini is not installed: run `uv sync --extra pyserini` in a clone of SumRank-JAX")
     from jnius_config.env import get_java_setup
 
     try:

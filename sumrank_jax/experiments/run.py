@@ -37,6 +37,7 @@ def run_experiment(
     depth = max(settings.depths)
     datasets = [open_dataset(name, each, depth, work / "first-stage") for name, each in settings.datasets.items()]
     folders, files = _file_names(settings.datasets), _file_names(system.name for system in systems)
+    _clear(output)
     results, described = {}, {}
     for number, system in enumerate(systems, 1):
         announce(f"system {number} of {len(systems)}: {system.name}")
@@ -104,6 +105,16 @@ def _claim(output: epath.Path) -> None:
         if taken := [name for name in _OUTPUTS if (output / name).exists()]:
             raise InputError(f"{output} has a {taken[0]} that no experiment wrote: choose another folder")
         write_text(output / _MARKER, "")
+
+
+def _clear(output: epath.Path) -> None:
+    """An earlier recipe's outputs must not stand beside this one's. The work folder can give them again."""
+    for path in (output / name for name in _OUTPUTS):
+        if path.is_dir():
+            for file in [*path.glob("*/*.run"), *path.glob("*.csv")]:
+                file.unlink()
+        else:
+            path.unlink(missing_ok=True)
 
 
 def _file_names(names: Iterable[str]) -> dict[str, str]:

@@ -44,7 +44,7 @@ class Trials:
         # Whole documents aren't worth a second copy.
         folder = None if isinstance(settings.summarizer, WholeDocument) else work / "summaries"
         self.summarizer, self.ranker = _StoredSummarizer(settings.summarizer, folder), _TimedRanker(settings.ranker)
-        key = fingerprint(self.summarizer.key, self.ranker.key, settings.skip_refusals)
+        key = fingerprint(self.summarizer.key, self.ranker.key, settings.skip_refusals, settings.max_unusable)
         self._outcomes = DiskStore(work / "rankings" / key, Outcome)
 
     def outcome(self, query: str, documents: Sequence[Document], trial: Trial = "first") -> Outcome:

@@ -23,12 +23,13 @@ from sumrank_jax.model.forward import Past
 from sumrank_jax.model.loading import Model
 from sumrank_jax.model.packing import CPU_ROW, LENGTH_UNIT, Family, common_length, pack
 from sumrank_jax.model.precision import storage_dtype
-from sumrank_jax.model.runtime import on_cpu
+from sumrank_jax.model.runtime import on_cpu, release_freed_memory
 from sumrank_jax.model.sharding import shards
 from sumrank_jax.model.tokenizer import Tokenizer
 
 ABILITIES: frozenset[Ability] = frozenset(["sample", "constrain", "score"])
 ACCELERATOR_SEQUENCES = 256
+_LARGE_POOL_BYTES = 2**27
 PAGE_UNIT = 16  # a pool's pages number a multiple of it
 MAX_MEMBERS = 16  # requests with one prompt that share its slot
 
@@ -96,7 +97,10 @@ class Engine:
         unit = math.lcm(PAGE_UNIT, shards("batch", mesh))
         page_bytes = 2 * math.prod(steps.pool_shape(weights.decoder.config, 1)) * dtype.itemsize
         budget = max(int(self._cache_bytes // page_bytes) // unit * unit, bucket(at_least, unit, steps=1))
-        return Slots(weights, mesh, dtype, count, members, min(budget, bucket(pages, unit)))
+        pages = min(budget, bucket(pages, unit))
+        if pages * page_bytes > _LARGE_POOL_BYTES:
+            release_freed_memory()
+        return Slots(weights, mesh, dtype, count, members, pages)
 
     def prefill(self, families: Sequence[Family], keep: bool = True) -> Iterator[tuple[int, Any, list[float]]]:
         """Each family's index, Prefix (if kept) and continuations' log-probabilities. Passes run on demand."""

@@ -13,7 +13,9 @@ try:
     import grpc
     from jetstream.core.proto import jetstream_pb2
 except ImportError as error:
-    raise RecipeError(f"JetStream needs this package's `jetstream` extra: {error}") from None
+    raise RecipeError(
+        f"JetStream needs this package's `jetstream` extra (uv sync --extra jetstream): {error}"
+    ) from None
 
 _SERVICE = "/jetstream_proto.Orchestrator"
 # Field 10, has_bos, set to true. It postdates the last release's proto; without it MaxText's server prepends a token.
@@ -78,7 +80,7 @@ class JetStreamModel(RemoteModel[grpc.Channel]):
                 f"the server's model has another tokenizer or learned prompt than {self.settings.name}: "
                 "set name to the model or adapter that it hosts"
             )
-        weights = metadata.get(_WEIGHTS, self.settings.name)
+        weights = metadata.get(_WEIGHTS, f"{self.settings.name} at {sorted(self.settings.addresses)}")
         self._hosted = self._hosted or weights
         if weights != self._hosted:
             raise BackendError("the server has other weights than those that answered before: restart this client")

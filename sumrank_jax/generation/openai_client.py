@@ -33,17 +33,18 @@ class OpenAIModel(RemoteModel[openai.OpenAI]):
 
     def _connect(self, address: str) -> openai.OpenAI:
         # Plain HTTP needs no trusted certificates, and loading them takes longer than a short request.
-        verify = address.startswith("https") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        encrypted = address.startswith("https")
+        verify = encrypted or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         return openai.OpenAI(
             base_url=address,
             api_key=self._key or "none",
             timeout=self.settings.timeout,
             max_retries=0,
-            http_client=openai.DefaultHttpxClient(verify=verify),
+            http_client=openai.DefaultHttpxClient(verify=verify, trust_env=encrypted),  # no proxy for plain text
         )
 
     def _weights(self) -> str:
-        return f"{self.settings.name} as {self.settings.served_name}"
+        return f"{self.settings.name} as {self.settings.served_name} at {sorted(self.settings.addresses)}"
 
     @functools.cached_property
     def _key(self) -> str:

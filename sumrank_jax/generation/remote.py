@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
-from sumrank_jax.core.errors import BackendError, RecipeError
+from sumrank_jax.core.errors import BackendError, RecipeError, RejectionError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.progress import progress
 from sumrank_jax.generation.base import Completion, Request, Scoring, check_fits
@@ -30,13 +30,8 @@ class RemoteModel[Connection](ABC):
         self.settings, self.abilities = settings, settings.abilities
         folder = hub.locate(settings.name, weights=False)
         self.metadata: Mapping[str, Any] = hub.read_json(folder, "sumrank.json", required=False)
-        if adapter := hub.read_json(folder, "adapter_config.json", required=False):
-            folder = hub.locate(adapter["base_model_name_or_path"], weights=False)
-        self.tokenizer = Tokenizer(folder)
-        self.context_length: int = (
-            settings.context_length
-            or DecoderConfig.parse(hub.read_json(folder, "config.json"), str(folder)).context_length
-        )
+        self.tokenizer = Tokenizer.load(settings.name)
+        self.context_length: int = settings.context_length or DecoderConfig.read(self.tokenizer.folder).context_length
         self._addresses = deque(settings.addresses)
         self._given_up = False
 
@@ -118,7 +113,7 @@ class RemoteModel[Connection](ABC):
                     pending.append(index)
                     return
                 except BackendError as error:
-                    raise BackendError(f"{address}: {error}") from None
+                    raise RejectionError(f"{address}: {error}") from None
 
         count = min(len(pending), self.settings.concurrency * len(addresses))
         with ExitStack() as stack:

@@ -57,7 +57,8 @@ class OpenAISettings(RemoteSettings):
     addresses: tuple[Annotated[str, AfterValidator(_base_url)], ...] = Field(min_length=1)
     concurrency: PositiveInt = 64
     served_name: str | None = None  # what the server calls the model, if not `name`
-    key_variable: str = Field("OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")  # the environment variable with the key
+    # The environment variable with the key. Not OPENAI_API_KEY, whose key is seldom meant for these servers.
+    key_variable: str = Field("SUMRANK_OPENAI_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
 
     def build(self) -> "RemoteModel":
         from sumrank_jax.generation.openai_client import OpenAIModel

@@ -1,9 +1,12 @@
 """A decoder's shape, read from its checkpoint's config.json."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
+
+from etils import epath
 
 from sumrank_jax.core.errors import ModelError
+from sumrank_jax.model import hub
 
 MODEL_TYPES = ("qwen2", "qwen3", "llama")
 
@@ -25,7 +28,8 @@ class DecoderConfig:
     tied: bool
 
     @classmethod
-    def parse(cls, config: dict[str, Any], source: str) -> Self:
+    def read(cls, source: epath.Path) -> Self:
+        config = hub.read_json(source, "config.json")
         rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
         features = {  # what was found, and what is supported
             "architecture": (config.get("model_type"), MODEL_TYPES),

@@ -42,11 +42,13 @@ def load_model(
 ) -> Model:
     """`dtype` is the type of the decoder's weights, where that is not to follow `precision`."""
     runtime.prepare()
-    folder = hub.locate(name)
-    if base := hub.adapter_base(folder):
+    described = hub.locate(name, weights=False)
+    if base := hub.adapter_base(described):
         if adapter:
             raise ModelError(f"{name} is an adapter, so it can't take the adapter {adapter}")
         return load_model(base, mesh, precision, name, dtype)
+    DecoderConfig.read(described)  # refuses what is unsupported before its weights are downloaded
+    folder = hub.locate(name)
     tokenizer, dtype = Tokenizer(folder), np.dtype(dtype or storage_dtype(precision))
     shapes = decoder_shapes(tokenizer, precision, dtype, mesh)
     identity = fingerprint(hub.folder_fingerprint(folder), str(shapes.dtype), str(storage_dtype(precision)), str(dtype))
@@ -57,13 +59,11 @@ def load_model(
     return _adapt(model, adapter) if adapter else model
 
 
-def decoder_config(tokenizer: Tokenizer) -> DecoderConfig:
-    return DecoderConfig.parse(hub.read_json(tokenizer.folder, "config.json"), str(tokenizer.folder))
-
-
 def decoder_shapes(tokenizer: Tokenizer, precision: Precision, dtype: DTypeLike, mesh: Mesh | AbstractMesh) -> Decoder:
     """The decoder of the folder that holds `tokenizer`, without values."""
-    return place(Decoder(decoder_config(tokenizer), compute_dtype(precision), tokenizer.vocab_size), dtype, mesh)
+    return place(
+        Decoder(DecoderConfig.read(tokenizer.folder), compute_dtype(precision), tokenizer.vocab_size), dtype, mesh
+    )
 
 
 def _adapt(model: Model, name: str) -> Model:

@@ -29,6 +29,8 @@ class Tokenizer:
         plain |= dict.fromkeys(("post_processor", "truncation", "padding"))
         self._plain = tokenizers.Tokenizer.from_str(json.dumps(plain))
         self._config = hub.read_json(folder, "tokenizer_config.json")
+        if self._special("eos_token") not in self._control:
+            raise ModelError(f"{folder} is no chat model: its tokenizer has no eos_token")
         self.vocab_size: int = max(self._plain.get_vocab_size(), max(self._control_ids) + 1)
         self.eos_id: int = self._control[self._special("eos_token")]
         listed = hub.read_json(folder, "generation_config.json", required=False).get("eos_token_id") or []

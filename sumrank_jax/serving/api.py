@@ -35,6 +35,7 @@ PAGE_FILES = {
     "/page.js": ("page.js", "text/javascript"),
     "/page.css": ("page.css", "text/css"),
 }
+_SPARE_REQUESTS = 16
 _OPEN_PATHS = {*PAGE_FILES, "/health"}
 _PAGE_POLICY = {"Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'"}
 
@@ -95,6 +96,7 @@ def create_app(service: RerankService, key: str = "") -> FastAPI:
         return _json({"message": "; ".join(problems)}, 422)
 
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=int(settings.max_body_mib * 2**20))
+    app.add_middleware(_limit_requests, most=2 * settings.max_queue + _SPARE_REQUESTS)
     if key:
         app.add_middleware(_require_key, key=key)
     app.add_middleware(_measure, metrics=metrics)
@@ -136,6 +138,23 @@ def _require_key(app: ASGIApp, key: str) -> ASGIApp:
         return await app(scope, receive, send)
 
     return guarded
+
+
+def _limit_requests(app: ASGIApp, most: int) -> ASGIApp:
+    """The queue counts a request only once its body is in memory. This refuses one before its body is read."""
+    refusal, held = _json({"message": f"{most} requests are in progress"}, 429, {"Retry-After": "1"}), 0
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal held
+        if scope.get("path") not in RERANK_PATHS:
+            return await app(scope, receive, send)
+        held += 1
+        try:
+            return await (refusal if held > most else app)(scope, receive, send)
+        finally:
+            held -= 1
+
+    return limited
 
 
 def _measure(app: ASGIApp, metrics: Metrics) -> ASGIApp:

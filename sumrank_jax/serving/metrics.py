@@ -26,7 +26,7 @@ class Metrics:
         self.repaired = counter("ranker_answers_repaired", "Permutations that were malformed")
         self.waiting = Gauge("sumrank_waiting_requests", "Requests that wait for a batch", registry=registry)
         self.seconds = Histogram("sumrank_request_seconds", "Time to an order", buckets=_SECONDS, registry=registry)
-        self._repeats = counter("repeats", "Requests that had been answered before")
+        self._repeats = counter("repeats", "Requests that were ranked again, not taken from the cache")
         self._changed = counter("repeats_changed", f"Repeats whose top {TOP} differed from the last answer's")
         self._tops = MemoryStore[list[int]](4 << 20)
 

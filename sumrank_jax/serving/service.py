@@ -56,14 +56,13 @@ class RerankService:
         key = request_key(query, documents)
         if cached := self._rankings.get([fingerprint(self._identity, key)]):
             self.metrics.cache_hits.inc()
-            [ranking] = cached.values()
-        else:
-            job = _Job(key, *check_request(query, documents))
-            try:
-                ranking = await asyncio.wait_for(self._batcher.submit(job), self.settings.timeout)
-            except TimeoutError:
-                ranking = await asyncio.to_thread(self._overdue.rank, job.query, job.documents)
-            self._note(ranking)
+            return cached.popitem()[1]
+        job = _Job(key, *check_request(query, documents))
+        try:
+            ranking = await asyncio.wait_for(self._batcher.submit(job), self.settings.timeout)
+        except TimeoutError:
+            ranking = await asyncio.to_thread(self._overdue.rank, job.query, job.documents)
+        self._note(ranking)
         if ranking.degraded:
             self.metrics.degraded.inc()
         else:

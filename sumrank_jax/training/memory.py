@@ -13,7 +13,6 @@ from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.decoder import Decoder
 from sumrank_jax.model.forward import LOGITS_AT_ONCE
-from sumrank_jax.model.loading import decoder_config
 from sumrank_jax.model.lora import Adapter
 from sumrank_jax.model.mask import BLOCK
 from sumrank_jax.model.packing import LENGTH_UNIT
@@ -43,7 +42,7 @@ class Shapes:
 
     @staticmethod
     def of(policy: PolicySettings, mesh: Any, dtype: jnp.dtype) -> "Shapes":
-        config, stored = decoder_config(policy.tokenizer), storage_dtype(policy.dtype)
+        config, stored = DecoderConfig.read(policy.tokenizer.folder), storage_dtype(policy.dtype)
         decoder = Decoder(config, dtype, policy.tokenizer.vocab_size)
         if policy.lora is None:
             return Shapes(place(decoder, "float32", mesh), None, config, mesh, stored.itemsize)
@@ -110,7 +109,7 @@ def memory_report(settings: TrainSettings, devices: int | None) -> str:
 
 def _served(role: str, name: str, local: bool) -> list[str]:
     tokenizer = Tokenizer.load(name)
-    config = decoder_config(tokenizer)
+    config = DecoderConfig.read(tokenizer.folder)
     decoder = Decoder(config, jnp.dtype("bfloat16"), tokenizer.vocab_size)
     sizes = {n: device_bytes(place(decoder, "bfloat16", _abstract(MeshSettings(tensor=n), n))) for n in (1, 2, 4, 8)}
     where = "the trainer's devices, besides the above" if local else "devices of its own"

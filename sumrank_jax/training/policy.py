@@ -14,8 +14,9 @@ from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.generation.engine import Engine
 from sumrank_jax.generation.local import LocalSettings
 from sumrank_jax.model import hub
+from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.forward import Weights
-from sumrank_jax.model.loading import Model, decoder_config, load_model
+from sumrank_jax.model.loading import Model, load_model
 from sumrank_jax.model.lora import Adapter, LoraSettings
 from sumrank_jax.model.sharding import MeshSettings
 from sumrank_jax.model.tokenizer import Tokenizer
@@ -54,7 +55,9 @@ class PolicySettings(TrainableSettings):
     max_tokens: PositiveInt = 256  # of a summary
 
     def reader(self) -> Prompt:
-        return Prompt(self.prompt, self.tokenizer, decoder_config(self.tokenizer).context_length - self.max_tokens)
+        return Prompt(
+            self.prompt, self.tokenizer, DecoderConfig.read(self.tokenizer.folder).context_length - self.max_tokens
+        )
 
     def reading_fingerprint(self) -> str:
         """Covers whatever decides a prompt's tokens."""

@@ -13,7 +13,8 @@ from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.settings import Settings
 from sumrank_jax.data.stored import Stored
 from sumrank_jax.generation.engine import Engine
-from sumrank_jax.model.loading import Model, decoder_config
+from sumrank_jax.model.config import DecoderConfig
+from sumrank_jax.model.loading import Model
 from sumrank_jax.model.packing import Family
 from sumrank_jax.rank.listwise import ListwiseOptions, ListwiseRanker
 from sumrank_jax.rank.listwise_prompt import ListwisePrompt, ListwisePromptSettings
@@ -64,7 +65,9 @@ def train_ranker(
 ) -> None:
     summarizer, tokenizer = settings.summarizer.build(), settings.model.tokenizer
     orders = _make_orders(output, settings, summarizer, queries, seed)
-    prompt = ListwisePrompt(settings.prompt, tokenizer, decoder_config(tokenizer).context_length, settings.max_size)
+    prompt = ListwisePrompt(
+        settings.prompt, tokenizer, DecoderConfig.read(tokenizer.folder).context_length, settings.max_size
+    )
 
     def begin(trainer: Trainer) -> Step:
         def step(turn: Turn) -> Report:

@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 from sumrank_jax.core.errors import ModelError
 from sumrank_jax.generation.base import Scoring
 from sumrank_jax.generation.local import LocalSettings
+from sumrank_jax.model.tokenizer import Tokenizer
 from sumrank_jax.model.weights import named_tensors
 from tests.plain import CHECKPOINTS, causal_logits, tiny
 
@@ -59,6 +60,13 @@ def test_what_is_unsupported_is_refused_by_name(copy, change, cause):
     (copy / "config.json").write_text(json.dumps(json.loads((copy / "config.json").read_text()) | change))
     with pytest.raises(ModelError, match=cause):
         LocalSettings(name=str(copy)).build()
+
+
+def test_an_encoder_is_refused_as_a_decoder_and_as_a_chat_tokenizer():
+    with pytest.raises(ModelError, match="architecture 'bert'"):
+        LocalSettings(name=str(CHECKPOINTS / "cross-encoder")).build()
+    with pytest.raises(ModelError, match=r"no chat model|has no tokenizer"):
+        Tokenizer.load(str(CHECKPOINTS / "cross-encoder"))
 
 
 def test_a_cut_off_file_is_named(copy):

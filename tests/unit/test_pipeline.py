@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from sumrank_jax import Document, SumRank, pipeline
-from sumrank_jax.core.errors import BackendError, InputError, RecipeError
+from sumrank_jax.core.errors import BackendError, InputError, RecipeError, RejectionError
 from sumrank_jax.core.recipes import load_recipe
 from sumrank_jax.pipeline import PipelineSettings
 from sumrank_jax.rank.listwise import ListwiseRanker
@@ -64,6 +64,21 @@ def test_refusals_skip_the_ranker_and_follow_with_the_least_sure_first():
     assert [hit.score for hit in ranking] == pytest.approx([0.9, 0.7, 0.4, 0.01, 0])
     assert REFUSAL not in TOKENIZER.decode(model.batches[0][0].prompt)
     assert indices(SumRank(summarizer(), ListwiseRanker(model)).rank("q", documents)) == [4, 3, 1, 2, 0]
+
+
+def test_a_list_that_the_server_rejects_degrades_alone():
+    class Choosy(InputOrder):
+        def rank(self, lists):
+            if any(query == "long" for query, _ in lists):
+                raise RejectionError("the prompt is too long")
+            return super().rank(lists)
+
+    rankings = SumRank(WholeDocument(), Choosy()).rank_many([("long", ["a"]), ("short", ["b"])], degrade=True)
+    assert [ranking.degraded for ranking in rankings] == [True, False]
+
+
+def test_tolerating_unusable_answers_is_another_configuration():
+    assert dataclasses.replace(MATCHING, max_unusable=1).fingerprint != MATCHING.fingerprint
 
 
 def test_the_paper_ranks_refusals_too():

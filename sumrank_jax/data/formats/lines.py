@@ -48,6 +48,8 @@ def is_gzipped(path: epath.PathLike) -> bool:
 
 def is_stream(path: epath.PathLike) -> bool:
     """A pipe or a device, which can be read only once and must not be replaced."""
+    if os.fspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):  # even if redirected to a file
+        return True
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
@@ -90,7 +92,7 @@ def read_jsonl[T](path: epath.PathLike, schema: type[T]) -> Iterator[T]:
 def write_lines(path: epath.PathLike, lines: Iterable[str]) -> None:
     with ExitStack() as stack:
         if is_stream(path):
-            file: Any = stack.enter_context(open(path, "wb"))
+            file: Any = stack.enter_context(open(path, "ab"))
         else:
             file = stack.enter_context(stack.enter_context(atomic_path(link_target(path))).open("wb"))
         if is_gzipped(path):

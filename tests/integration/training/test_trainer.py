@@ -83,6 +83,15 @@ def test_sharded_gradients_equal_unsharded(name, mesh, unshared):
     assert weight.addressable_shards[0].data.size * mesh.get("fsdp", 1) * mesh["tensor"] == weight.size
 
 
+@pytest.mark.parametrize("tensor", [2, 4, 8])
+def test_two_kv_heads_give_transformers_logprobs_on_a_wider_tensor_axis(tensor):
+    reference = np.load(CHECKPOINTS / "qwen2/reference.npz")
+    tokens, logits = reference["tokens"][0].tolist(), reference["logits"][0, :-1, :259]
+    ours = trainer(mesh={"tensor": tensor})
+    [[found]] = ours.logprobs(ours.weights, [Family(tokens[:1], [tokens[1:]])], 1.0)
+    np.testing.assert_allclose(found, jax.nn.log_softmax(logits)[np.arange(39), np.array(tokens[1:])], atol=1e-4)
+
+
 def test_bfloat16_gradients_point_the_same_way(unshared):
     a, b = (np.concatenate([np.ravel(x) for x in jax.tree.leaves(g)]) for g in (gradients(dtype="bfloat16"), unshared))
     assert a @ b / np.linalg.norm(a) / np.linalg.norm(b) > 0.99

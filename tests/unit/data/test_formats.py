@@ -2,6 +2,8 @@ import gzip
 import json
 import os
 import random
+import subprocess
+import sys
 import threading
 from dataclasses import dataclass
 
@@ -181,3 +183,11 @@ def test_a_bad_request_is_named(tmp_path, candidates, message):
     (tmp_path / "in.jsonl").write_text(json.dumps({"query": {"text": "why"}, "candidates": candidates}))
     with pytest.raises(InputError, match=message):
         list(read_requests(tmp_path / "in.jsonl"))
+
+
+def test_stdout_that_is_a_file_is_appended_to(tmp_path):
+    (tmp_path / "all.run").write_text("earlier\n")
+    program = "from sumrank_jax.data.formats.lines import write_lines; write_lines('/dev/stdout', ['later'])"
+    with (tmp_path / "all.run").open("a") as output:
+        subprocess.run([sys.executable, "-c", program], stdout=output, check=True)
+    assert (tmp_path / "all.run").read_text() == "earlier\nlater\n"

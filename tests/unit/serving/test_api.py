@@ -176,6 +176,22 @@ async def test_waiting_requests_share_a_batch_and_a_full_queue_refuses_all_but_c
     assert api.parts.batches == [["known"], ["a"], ["b", "c"], ["d"]]
 
 
+async def test_slow_uploads_are_bounded_and_the_next_is_refused_unread():
+    api, finish, begun = Api(max_queue=1), asyncio.Event(), []
+
+    async def body():
+        begun.append(True)
+        await finish.wait()
+        yield b"{}"
+
+    uploads = [asyncio.create_task(api.client.post("/v1/rerank", content=body())) for _ in range(19)]
+    done, _ = await asyncio.wait(uploads, return_when=asyncio.FIRST_COMPLETED)
+    assert [task.result().status_code for task in done] == [429] and len(begun) == 18
+    finish.set()
+    await asyncio.gather(*uploads)
+    assert (await api.post()).status_code == 200
+
+
 async def test_one_requests_fault_spares_its_batch_and_one_that_left_is_dropped():
     api = Api()
     with api.parts.gate:

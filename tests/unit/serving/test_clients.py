@@ -22,7 +22,7 @@ KEY = "sk-very-secret"
 
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("SUMRANK_OPENAI_KEY", KEY)
     monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=(pauses := []).append))
     return pauses
 
@@ -98,7 +98,7 @@ def test_retries_are_bounded_and_spent_once_for_each_outage(server, pauses):
 @pytest.mark.parametrize(
     ("status", "reply", "cause"),
     [
-        (401, {"error": KEY}, "refused the key in OPENAI_API_KEY"),
+        (401, {"error": KEY}, "refused the key in SUMRANK_OPENAI_KEY"),
         (400, {"error": "no such model"}, "no such model"),
         (200, "<html>", "no completion"),
         (200, {"choices": []}, "no completion"),
@@ -148,3 +148,8 @@ def test_another_jetstream_server_is_told_to_add_no_bos_and_its_surplus_is_dropp
     completions = model.generate([Request([1, 2, 3], 2), Request([1, 256, 3], 3)])
     server.stop(None)
     assert [completion.tokens for completion in completions] == [(1, 2), (1, 256)]
+
+
+def test_servers_that_cannot_identify_their_weights_are_told_apart_by_address():
+    models = [OpenAISettings(name="random:tiny", addresses=[f"127.0.0.1:{port}"]).build() for port in (8080, 8081)]
+    assert models[0].fingerprint != models[1].fingerprint
