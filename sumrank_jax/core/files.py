@@ -18,6 +18,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SUMRANK_CACHE") or default)
 
 
+def absolute(path: epath.PathLike) -> epath.Path:
+    """epath's own `resolve` takes a bucket's address for a relative path."""
+    return epath.Path(path) if "://" in os.fspath(path) else epath.Path(path).resolve()
+
+
 @contextmanager
 def atomic_path(path: epath.PathLike) -> Iterator[epath.Path]:
     """A temporary path, for a file or a folder, that takes the place of `path` when the block succeeds."""

@@ -12,6 +12,7 @@ import urllib.request
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 
 from etils import epath
@@ -54,7 +55,7 @@ class PublicSet:
                 return {
                     PurePosixPath(each.name): file.read() for each in archive if (file := archive.extractfile(each))
                 }
-        except (OSError, tarfile.TarError) as error:
+        except (OSError, HTTPException, tarfile.TarError) as error:
             raise InputError(f"downloading {self.url} failed: {error}") from None
 
 
@@ -78,7 +79,7 @@ def _fairy_tales(files: Files) -> Iterator[_Text]:
 
 def _meetings(files: Files) -> Iterator[_Text]:
     for path, content in files.items():
-        if path.match("data/*/*/*.json") and path.parts[-3] != "ALL":
+        if path.match("data/*/*/*.json") and path.parts[-3] != "ALL" and path.parent.name != "all":  # copies
             meeting = json.loads(content)
             turns = [f"{turn['speaker']}: {_tidy(turn['content'])}" for turn in meeting["meeting_transcripts"]]
             queries = [

@@ -26,6 +26,7 @@ from sumrank_jax.model.precision import storage_dtype
 from sumrank_jax.model.runtime import on_cpu, release_freed_memory
 from sumrank_jax.model.sharding import shards
 from sumrank_jax.model.tokenizer import Tokenizer
+from sumrank_jax.model.weights import device_bytes
 
 ABILITIES: frozenset[Ability] = frozenset(["sample", "constrain", "score"])
 ACCELERATOR_SEQUENCES = 256
@@ -144,9 +145,12 @@ class Engine:
 
     @functools.cached_property
     def _cache_bytes(self) -> float:
-        if self.settings.cache_gib or on_cpu():
+        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        if self.settings.cache_gib or on_cpu() or not limit:
             return (self.settings.cache_gib or 1) * 2**30
-        return jax.local_devices()[0].memory_stats()["bytes_limit"] * self.model.mesh.size / 5
+        weights = self.model.weights
+        each = min(limit / 5, (limit - device_bytes(weights)) / 2)
+        return each * steps.pool_shards(weights.decoder.config, self.model.mesh)
 
 
 def _group(drafts: Sequence[Draft]) -> list[Group]:

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import AbstractMesh, Mesh
 from jax.typing import DTypeLike
 
 from sumrank_jax.generation.sampling import Choice, choose
@@ -24,7 +25,7 @@ from sumrank_jax.model.mask import MASKED
 from sumrank_jax.model.packing import Rows
 from sumrank_jax.model.paged_attention import PAGE, paged_attention
 from sumrank_jax.model.runtime import on_one_cpu
-from sumrank_jax.model.sharding import constrain
+from sumrank_jax.model.sharding import constrain, shards
 
 type Cache = tuple[Array, Array]  # keys and values
 type Stack = tuple[Layer, Adapter | None]
@@ -67,6 +68,12 @@ def stacks(weights: Weights) -> list[Stack]:
 
 def pool_shape(config: DecoderConfig, pages: int, stacks: int = 1) -> tuple[int, ...]:
     return config.layers // stacks, pages, config.kv_heads, PAGE, config.head_size
+
+
+def pool_shards(config: DecoderConfig, mesh: Mesh | AbstractMesh) -> int:
+    """Into how many parts the pool is split. Where KV heads are too few for the mesh, each part is held many times."""
+    heads = shards("heads", mesh)
+    return shards("batch", mesh) * (heads if config.kv_heads % heads == 0 else 1)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

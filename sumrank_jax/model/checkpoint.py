@@ -8,6 +8,7 @@ from etils import epath
 from flax import nnx
 
 from sumrank_jax.core.errors import ModelError
+from sumrank_jax.core.files import absolute
 from sumrank_jax.model.weights import map_parameters, parameters
 
 FORMAT_VERSION = 1
@@ -39,7 +40,7 @@ class Checkpoint:
 
         try:
             with ocp.StandardCheckpointer() as checkpointer:
-                values = checkpointer.restore((self.folder / item).resolve(), by_key(placed))
+                values = checkpointer.restore(absolute(self.folder / item), by_key(placed))
         except (OSError, ValueError, KeyError) as error:
             raise ModelError(f"{self.folder / item} can't be read: {str(error).splitlines()[0]}") from None
         return map_parameters(lambda weight: values[_key(weight)], placed)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import jax
+from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, PartitionSpec
 from pydantic import Field
 
@@ -40,7 +41,9 @@ class MeshSettings(Settings):
         """On this host's devices, unless others are given."""
         devices = devices or jax.local_devices()
         shape = self.shape(len(devices))
-        return jax.make_mesh(shape, MESH_AXES, (AxisType.Auto,) * 3, devices=devices[: math.prod(shape)])
+        # Not jax.make_mesh, which refuses GPUs on several nodes.
+        grid = mesh_utils.create_device_mesh(shape, devices[: math.prod(shape)], allow_split_physical_axes=True)
+        return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * 3)
 
 
 def shards(axis: str, mesh: Mesh | AbstractMesh | None = None) -> int:

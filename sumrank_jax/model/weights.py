@@ -1,5 +1,6 @@
 """Move weights between safetensors files and a sharded mesh, one tensor at a time."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -110,6 +111,11 @@ def fill[M: nnx.Module](placed: M, read: Read) -> M:
         return jax.make_array_from_single_device_arrays(target.shape, target.sharding, shares)
 
     return map_parameters(load, placed)
+
+
+def device_bytes(arrays: Any) -> int:
+    """What each device holds of these arrays or shapes."""
+    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(arrays))
 
 
 def named_tensors(module: nnx.Module) -> Iterator[tuple[str, np.ndarray]]:

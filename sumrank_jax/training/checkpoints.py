@@ -17,6 +17,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from sumrank_jax.core.errors import TrainingError
+from sumrank_jax.core.files import absolute
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.model.checkpoint import FORMAT_VERSION, STEPS, Checkpoint, by_key
 from sumrank_jax.training import hosts
@@ -40,7 +41,7 @@ class Checkpoints:
     """Keeps the last two and the best."""
 
     def __init__(self, stage: epath.Path, descriptions: Mapping[str, str]) -> None:
-        self._folder, self._descriptions = (stage / STEPS).resolve(), descriptions
+        self._folder, self._descriptions = absolute(stage / STEPS), descriptions
         policies = ocp.checkpoint_managers
         best = policies.BestN(get_metric_fn=lambda metrics: metrics["dev"], n=1, keep_checkpoints_without_metrics=False)
         options = ocp.CheckpointManagerOptions(

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from pydantic import Field
 
+from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.settings import Settings
 from sumrank_jax.data.metrics import evaluate
 from sumrank_jax.data.records import Document
@@ -36,6 +37,13 @@ class Dev:
     queries: Queries
     rankers: Sequence[Ranker]
     skip_refusals: bool
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A best checkpoint is the best only by one measure."""
+        return fingerprint(
+            self.queries.fingerprint, [ranker.fingerprint for ranker in self.rankers], self.skip_refusals
+        )
 
     def of_summarizer(self, policy: PolicySettings, model: Model) -> Report:
         summarizer = _Once(policy.summarizer(model))

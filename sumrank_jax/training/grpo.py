@@ -62,8 +62,12 @@ def grpo(
     seed: int,
 ) -> None:
     folder = output / "grpo"
-    inputs = {"data": lists.fingerprint, "ranker": judge.fingerprint, "prompt": policy.reading_fingerprint()}
-    inputs["max_tokens"] = str(policy.max_tokens)
+    inputs: dict[str, object] = {
+        "data": lists.fingerprint,
+        "ranker": judge.fingerprint,
+        "prompt": policy.reading_fingerprint(),
+    }
+    inputs |= {"max_tokens": policy.max_tokens, "dev": dev.fingerprint if dev else None}
     begin = functools.partial(_Steps, folder, settings, policy, lists, judge, seed)
     score = functools.partial(dev.of_summarizer, policy) if dev else None
     train(Stage(folder, settings, len(lists), seed, inputs, policy.metadata(), begin, score, settings.updates), load)

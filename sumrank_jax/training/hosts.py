@@ -3,15 +3,19 @@
 import functools
 import os
 import pickle
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future, wait
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from sumrank_jax.core.errors import SumRankError
+from sumrank_jax.core.errors import BackendError, SumRankError
+
+STOPPING = threading.Event()  # this host has been told to stop
+_GRACE_SECONDS = 10
 
 
 def connect() -> None:
@@ -66,10 +70,18 @@ def start_shared[Item, Result](
     """Give each host its share of `items`, and return a function that waits for all the results."""
     count = jax.process_count()
     mine = functools.partial(work, items[jax.process_index() :: count])
-    result = thread.submit(mine).result if thread else mine
+    result = functools.partial(_result_unless_stopping, thread.submit(mine)) if thread else mine
 
-    def wait() -> list[Result]:
+    def results() -> list[Result]:
         shares = on_each(result)
         return [shares[index % count][index // count] for index in range(len(items))]
 
-    return wait
+    return results
+
+
+def _result_unless_stopping[T](future: Future[T]) -> T:
+    """What stops this host may have stopped its server too, and then there is no time for retries."""
+    while not wait([future], _GRACE_SECONDS).done:
+        if STOPPING.is_set():
+            raise BackendError("it was told to stop while it waited for the ranker")
+    return future.result()

@@ -1,6 +1,5 @@
 """Get the reward's orders from a Ranker, or fail: a reward is never made up."""
 
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,7 +51,8 @@ class Judge:
                 orders |= zip(pending, self._rank_turned([lists[i] for i in pending], turn), strict=True)
             except BackendError as error:
                 problem = str(error)
-                time.sleep(self._patience.pause * 2**attempt * (attempt < self._patience.retries))
+                if hosts.STOPPING.wait(self._patience.pause * 2**attempt * (attempt < self._patience.retries)):
+                    raise
                 continue
             answers, repaired, unusable = (
                 sum(getattr(order, count) for order in orders.values()) for count in ("answers", "repaired", "unusable")

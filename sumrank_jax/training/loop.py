@@ -96,12 +96,12 @@ def train(stage: Stage, load: Callable[[], Model]) -> None:
     if checkpoint:
         trainer.state = restore(checkpoint, trainer.state)
     with ExitStack() as stack:
-        stopping = stack.enter_context(_stop_signals())
+        stack.enter_context(_stop_signals())
         checkpoints = stack.enter_context(closing(Checkpoints(stage.folder, texts)))
         monitor = None
         if hosts.is_leader():
             monitor = stack.enter_context(closing(Monitor(stage.folder, progress.step, progress.steps)))
-        _Run(stage, trainer, step, progress, checkpoints, monitor).until_done(stopping)
+        _Run(stage, trainer, step, progress, checkpoints, monitor).until_done()
 
 
 @dataclass
@@ -113,7 +113,7 @@ class _Run:
     checkpoints: Checkpoints
     monitor: Monitor | None
 
-    def until_done(self, stopping: threading.Event) -> None:
+    def until_done(self) -> None:
         saved_at = time.monotonic()
         while self.progress.step < self.progress.steps:
             try:
@@ -128,8 +128,10 @@ class _Run:
                     f"{self.stage.folder}: at step {self.progress.step + 1}, {error} ({kept})"
                 ) from None
             due = time.monotonic() - saved_at > 60 * self.stage.settings.save_minutes
-            stop, due = map(any, zip(*hosts.on_each(functools.partial(self._poll, stopping, due)), strict=True))
-            if due or dev is not None or self.progress.step == self.progress.steps:
+            stop, due = map(any, zip(*hosts.on_each(functools.partial(self._poll, due)), strict=True))
+            # A last step whose dev score fails isn't saved, so the one before it is.
+            ending = self.progress.steps - self.progress.step <= (self.stage.dev is not None)
+            if due or ending or dev is not None:
                 self._save(dev)
                 saved_at = time.monotonic()
             if stop:
@@ -150,40 +152,39 @@ class _Run:
                 if progress.best is None or metrics["dev_ndcg"] >= progress.best["score"]:
                     progress.best = {"step": progress.step, "score": metrics["dev_ndcg"]}
         finally:
-            if self.monitor:
-                self.monitor.record(progress.step, metrics, samples)
+            hosts.on_leader(lambda: self.monitor.record(progress.step, metrics, samples) if self.monitor else None)
         return metrics.get("dev_ndcg")
 
-    def _poll(self, stopping: threading.Event, due: bool) -> tuple[bool, bool]:
+    def _poll(self, due: bool) -> tuple[bool, bool]:
         self.checkpoints.check()
-        return stopping.is_set(), due
+        return hosts.STOPPING.is_set(), due
 
     def _save(self, dev: float | None = None) -> None:
         hosts.on_leader(lambda: self.monitor.flush() if self.monitor else None)
         self.checkpoints.save(self.trainer.state, self.progress, dev)
 
     def _stop(self, cause: str) -> TrainingError:
-        if self.checkpoints.last != self.progress.step:
+        if self.progress.step not in (self.checkpoints.last, self.progress.steps):
             self._save()
         return TrainingError(
-            f"{self.stage.folder}: {cause}. Step {self.progress.step} is saved: the same command resumes"
+            f"{self.stage.folder}: {cause}. Step {self.checkpoints.last or 0} is saved: the same command resumes"
         )
 
 
 @contextmanager
-def _stop_signals() -> Iterator[threading.Event]:
+def _stop_signals() -> Iterator[None]:
     """SIGTERM and Ctrl-C ask for a stop at the step's end. A second Ctrl-C stops at once."""
-    stopping = threading.Event()
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
 
     def ask(number: int, _: Any) -> None:
-        stopping.set()
+        hosts.STOPPING.set()
         if number == signal.SIGINT:
             signal.signal(number, usual[number])
 
     usual = {int(number): signal.signal(number, ask) for number in numbers}
     try:
-        yield stopping
+        yield
     finally:
+        hosts.STOPPING.clear()
         for number, handler in usual.items():
             signal.signal(number, handler)

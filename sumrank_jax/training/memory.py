@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import AbstractMesh
 
 from sumrank_jax.generation.engine import ACCELERATOR_SEQUENCES
+from sumrank_jax.generation.steps import pool_shards
 from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.decoder import Decoder
@@ -20,7 +21,7 @@ from sumrank_jax.model.precision import storage_dtype
 from sumrank_jax.model.runtime import on_cpu
 from sumrank_jax.model.sharding import MESH_AXES, MeshSettings, shards
 from sumrank_jax.model.tokenizer import Tokenizer
-from sumrank_jax.model.weights import place
+from sumrank_jax.model.weights import device_bytes, place
 from sumrank_jax.rank.options import WithModel
 from sumrank_jax.training.policy import PolicySettings
 from sumrank_jax.training.run import TrainSettings
@@ -63,10 +64,6 @@ class Shapes:
         return device_bytes(self.trained) + kept + 3 * tokens * layer + scores + logits + whole
 
 
-def device_bytes(module: Any) -> int:
-    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(module))
-
-
 def cache_bytes(config: DecoderConfig, tokens: int, number: int = 2) -> int:
     return 2 * config.layers * config.kv_heads * config.head_size * number * tokens
 
@@ -91,7 +88,7 @@ def memory_report(settings: TrainSettings, devices: int | None) -> str:
     cache = cache_bytes(shapes.config, groups * (prompt + grpo.rollouts * policy.max_tokens), shapes.half)
     sampling = {
         "sampler": copy,
-        "cache": int(min(cache, (policy.cache_gib or math.inf) * _GIB)) // mesh.size,
+        "cache": int(min(cache, (policy.cache_gib or math.inf) * _GIB)) // pool_shards(shapes.config, mesh),
         "prefill": shapes.scratch(16384, 16384, remat=True) - trained,
     }
     phases = {"sft": held | update(settings.sft, 1)} if settings.sft else {}

@@ -1,5 +1,6 @@
 """Show a stage's progress, and record its metrics and sample summaries."""
 
+import contextlib
 import json
 import sys
 import time
@@ -54,3 +55,5 @@ class Monitor:
     def close(self) -> None:
         self._bar.close()
         self._board.close()
+        with contextlib.suppress(OSError):  # a full disk has been reported already
+            self.flush()

@@ -7,9 +7,10 @@ from typing import Any
 
 import jax
 from etils import epath
-from pydantic import PositiveInt
+from pydantic import PositiveInt, field_validator
 
 from sumrank_jax.core.errors import RecipeError
+from sumrank_jax.core.files import absolute
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.generation.engine import Engine
 from sumrank_jax.generation.local import LocalSettings
@@ -29,6 +30,11 @@ class TrainableSettings(LocalSettings):
     mesh: MeshSettings = MeshSettings(fsdp=-1)  # over the devices of all hosts
     lora: LoraSettings | None = None  # without it, all weights are trained
 
+    @field_validator("mesh", mode="before")
+    @classmethod
+    def _use_every_device(cls, mesh: Any) -> Any:
+        return {"fsdp": -1} | mesh if isinstance(mesh, dict) and -1 not in mesh.values() else mesh
+
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return Tokenizer.load(self.name)
@@ -36,7 +42,10 @@ class TrainableSettings(LocalSettings):
     def load(self, seed: int, trained: epath.Path | None = None) -> Model:
         """The named model, or what an earlier stage `trained`, with the weights to train in float32."""
         name, adapter = (self.name, self.adapter) if trained is None else (str(trained), None)
-        model = load_model(name, self.mesh.build(jax.devices()), self.dtype, adapter, None if self.lora else "float32")
+        mesh = self.mesh.build(jax.devices())
+        if jax.process_count() > 1 and mesh.size < jax.device_count():
+            raise RecipeError(f"on several hosts the mesh must use all {jax.device_count()} devices, not {mesh.size}")
+        model = load_model(name, mesh, self.dtype, adapter, None if self.lora else "float32")
         if model.lora is None and self.lora is not None:
             fresh = fill(place(Adapter(model.weights.decoder, self.lora), "float32", model.mesh), random_reader(seed))
             identity = fingerprint(model.fingerprint, self.lora.to_peft(""), seed)
@@ -78,6 +87,6 @@ def descriptions(model: Model, metadata: dict[str, Any]) -> dict[str, str]:
     config = {key: value for key, value in json.loads(texts["config.json"]).items() if key != "random_seed"}
     texts["config.json"] = json.dumps(config, indent=2)
     if model.lora is not None:
-        base = str(epath.Path(model.base).resolve()) if epath.Path(model.base).is_dir() else model.base
+        base = str(absolute(model.base)) if epath.Path(model.base).is_dir() else model.base
         texts["adapter_config.json"] = json.dumps(model.lora.to_peft(base), indent=2)
     return texts

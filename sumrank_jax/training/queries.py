@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from pydantic import PositiveInt
 
@@ -17,6 +17,7 @@ from sumrank_jax.data.first_stage import Bm25sSettings, FirstStage
 from sumrank_jax.data.formats.trec import read_qrels
 from sumrank_jax.data.records import Document, Qrels
 from sumrank_jax.rank.base import Ranker
+from sumrank_jax.training.datasets import in_batches
 
 _NAMES = {"collection", "split", "first_stage"}  # a fingerprint has the content that these name
 
@@ -98,7 +99,8 @@ class Queries:
                 if source.alike and any(map(source.alike.match, query.positives)):
                     query = _without(query, set(filter(source.alike.match, query.negatives)))
                 found[index, id] = query
-        return [self._screened(found[key]) for key in pool]
+        drawn = [found[key] for key in pool]
+        return in_batches("filtering", drawn, 32, partial(_screened, self._screen)) if self._screen else drawn
 
     @cached_property
     def _collections(self) -> list[Collection]:
@@ -113,13 +115,17 @@ class Queries:
             for s, c in zip(self._sources, self._collections, strict=True)
         ]
 
-    def _screened(self, query: Query) -> Query:
-        if self._screen is None:
-            return query
-        ids = query.positives + [id for id in query.negatives if id not in query.collection.qrels[query.id]]
-        [order] = self._screen.rank([(query.text, [document.content for document in query.documents(ids)])])
+
+def _screened(screen: Ranker, queries: Sequence[Query]) -> list[Query]:
+    lists = [q.positives + [id for id in q.negatives if id not in q.collection.qrels[q.id]] for q in queries]
+    shown = [
+        (q.text, [document.content for document in q.documents(ids)]) for q, ids in zip(queries, lists, strict=True)
+    ]
+    kept = []
+    for query, ids, order in zip(queries, lists, screen.rank(shown), strict=True):
         ranked = [ids[index] for index in order.indices]
-        return _without(query, ranked[: min(map(ranked.index, query.positives))])
+        kept.append(_without(query, ranked[: min(map(ranked.index, query.positives))]))
+    return kept
 
 
 def _without(query: Query, ids: Container[str]) -> Query:

@@ -95,6 +95,7 @@ def train_ranker(
 
     metadata = {"prompt": settings.prompt.model_dump(mode="json")}
     inputs = {"data": orders.fingerprint, "prompt": fingerprint(metadata), "discount": settings.discount}
+    inputs["dev"] = dev.fingerprint if dev else None
     stage = Stage(output / "ranker", settings.sft, len(orders), seed, inputs, metadata, begin, score if dev else None)
     train(stage, lambda: settings.model.load(seed))
 

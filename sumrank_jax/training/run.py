@@ -8,6 +8,7 @@ from pydantic import Field
 
 from sumrank_jax.core.errors import InputError, RecipeError
 from sumrank_jax.core.settings import Settings
+from sumrank_jax.data.stored import Stored
 from sumrank_jax.model import runtime
 from sumrank_jax.model.checkpoint import latest_checkpoint
 from sumrank_jax.model.loading import Model
@@ -49,13 +50,12 @@ class Training:
         runtime.prepare()
 
     def all(self) -> None:
-        _ = self._judge  # a reward that can't be had shouldn't show only after hours of SFT
+        _ = self._judge, self._dev and self._dev.queries.fingerprint  # their faults shouldn't show only after hours
         if self.settings.ranker is not None:
             self.ranker()
         if self.settings.sft is not None:
             self.teach()
             self.sft()
-        self.lists()
         self.grpo()
 
     def teach(self) -> None:
@@ -68,14 +68,14 @@ class Training:
         lessons = existing_dataset(self.output / "teach", Lesson)
         sft(self.output, settings.sft, settings.policy, lessons, self._dev, settings.seed)
 
-    def lists(self) -> None:
+    def lists(self) -> Stored[RankedList]:
         lists, policy, seed = self.settings.lists, self.settings.policy, self.settings.seed
         chosen = lists.background
         writer = chosen.build() if chosen else policy.summarizer(self._before_grpo(), lists.temperature, seed)
-        make_lists(self.output / "lists", lists, policy, self._queries, writer, seed)
+        return make_lists(self.output / "lists", lists, policy, self._queries, writer, seed)
 
     def grpo(self) -> None:
-        settings, lists = self.settings, existing_dataset(self.output / "lists", RankedList)
+        settings, lists = self.settings, self.lists()  # made again if the SFT model has changed
         grpo(
             self.output, settings.grpo, settings.policy, self._before_grpo, lists, self._judge, self._dev, settings.seed
         )

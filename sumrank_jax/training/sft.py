@@ -31,6 +31,7 @@ def sft(
         return lambda turn: Report(imitate(trainer, [example(lessons[i], reader, policy) for i in turn.indices]))
 
     inputs = {"data": lessons.fingerprint, "prompt": policy.reading_fingerprint(), "max_tokens": policy.max_tokens}
+    inputs["dev"] = dev.fingerprint if dev else None
     score = functools.partial(dev.of_summarizer, policy) if dev else None
     stage = Stage(output / "sft", settings, len(lessons), seed, inputs, policy.metadata(), begin, score)
     train(stage, lambda: policy.load(seed))

@@ -15,8 +15,9 @@ from sumrank_jax.model.mask import forest_mask
 from sumrank_jax.model.packing import Rows
 from sumrank_jax.model.sharding import MeshSettings
 from sumrank_jax.model.tokenizer import Tokenizer
+from sumrank_jax.model.weights import device_bytes
 from sumrank_jax.training.losses import CrossEntropy
-from sumrank_jax.training.memory import Shapes, device_bytes
+from sumrank_jax.training.memory import Shapes
 from sumrank_jax.training.policy import PolicySettings
 from sumrank_jax.training.trainer import accumulate
 from tests.unit.test_attention import forest, plain, with_gradients

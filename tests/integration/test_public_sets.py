@@ -25,7 +25,8 @@ def test_an_archive_becomes_a_beir_folder(tmp_path):
                 {"query": text, "relevant_text_span": [["1", "1"]]} for text in ("Asked of both?", f"{meeting}?")
             ]
             (tmp_path / "m.json").write_text(json.dumps({"meeting_transcripts": turns, "specific_query_list": queries}))
-            archive.add(tmp_path / "m.json", f"QMSum-83d7/data/Academic/val/{meeting}.json")
+            for folder in ("Academic/val", "Academic/all", "ALL/val"):
+                archive.add(tmp_path / "m.json", f"QMSum-83d7/data/{folder}/{meeting}.json")
     folder = folder_from("qmsum", tmp_path / "a.tar.gz")
     collection, [(start, end)] = open_collection(folder, "dev"), read_evidence(folder)["M2-q1", "M2"]
     assert collection.queries == {"M1-q1": "M1?", "M2-q1": "M2?"}

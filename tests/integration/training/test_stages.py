@@ -19,7 +19,7 @@ from safetensors.numpy import load_file
 
 from sumrank_jax import SumRank
 from sumrank_jax.cli import main
-from sumrank_jax.core.errors import ModelError, TrainingError
+from sumrank_jax.core.errors import BackendError, ModelError, TrainingError
 from sumrank_jax.core.recipes import load_recipe
 from sumrank_jax.data.collection import open_collection
 from sumrank_jax.data.formats.lines import write_jsonl
@@ -27,6 +27,7 @@ from sumrank_jax.data.stored import read_records
 from sumrank_jax.generation.local import LocalSettings
 from sumrank_jax.model.weights import named_tensors
 from sumrank_jax.training.checkpoints import Checkpoints
+from sumrank_jax.training.dev import Dev
 from sumrank_jax.training.lists import RankedList
 from sumrank_jax.training.run import Training, TrainSettings
 from tests.servers import JetStream
@@ -105,6 +106,8 @@ def test_what_is_finished_is_skipped_and_a_changed_recipe_is_refused(trained):
     training(trained, "grpo.remat=true", "sft.save_minutes=1").all()
     with pytest.raises(TrainingError, match=r"another recipe \(beta: 0.001 -> 0.5\)"):
         training(trained, "grpo.beta=0.5").all()
+    with pytest.raises(TrainingError, match=r"another recipe \(dev: "):
+        training(trained, "dev=null").grpo()
     assert {path: path.stat().st_mtime_ns for path in trained.rglob("*")} == before
 
 
@@ -118,6 +121,17 @@ def test_a_stopped_run_resumes_bit_for_bit_across_an_epochs_end(trained, before_
     assert not (before_grpo / "grpo/checkpoints/4").exists()
     training(before_grpo).grpo()
     assert_same(before_grpo, trained)
+    assert metrics(before_grpo / "grpo") == metrics(trained / "grpo")
+
+
+def test_a_last_dev_score_that_fails_is_taken_on_resuming(trained, before_grpo, monkeypatch):
+    def down(*arguments):
+        raise BackendError("the ranker is down")
+
+    with monkeypatch.context() as patch, pytest.raises(TrainingError, match="Step 3 is saved"):
+        patch.setattr(Dev, "of_summarizer", down)
+        training(before_grpo).grpo()
+    training(before_grpo).grpo()
     assert metrics(before_grpo / "grpo") == metrics(trained / "grpo")
 
 
@@ -136,6 +150,7 @@ def test_a_failed_write_or_a_diverged_loss_stops_and_the_last_checkpoint_stays(t
     shutil.rmtree(folder / "grpo")
     with pytest.raises(TrainingError, match=r"the loss is nan.*no checkpoint yet"):
         training(folder, "grpo.learning_rate=1e30").grpo()
+    shutil.rmtree(folder / "grpo")
 
     training(folder, EVERY_STEP).grpo()
     shutil.rmtree(folder / "grpo/checkpoints/4")

@@ -30,7 +30,7 @@ WEIGHTS = [[GENERATOR.standard_normal(len(each)) / 20 for each in family.continu
 
 
 def trainer(name="qwen2", mesh=None, lora=None, dtype="float32", **step):
-    policy = TrainableSettings(name=str(CHECKPOINTS / name), dtype=dtype, mesh=mesh or {}, lora=lora)
+    policy = TrainableSettings(name=str(CHECKPOINTS / name), dtype=dtype, mesh={"fsdp": 1} | (mesh or {}), lora=lora)
     return Trainer(policy.load(0), StepSettings(**step), 10)
 
 

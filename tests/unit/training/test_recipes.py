@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from sumrank_jax.core.files import absolute
 from sumrank_jax.core.recipes import load_recipe
 from sumrank_jax.pipeline import PipelineSettings
 from sumrank_jax.training.memory import memory_report
@@ -76,3 +77,14 @@ def test_a_launcher_passes_its_arguments_on(tmp_path, launcher, expected):
         [LAUNCHERS / launcher, "tiny", "o ut", "--set", "a=b c"], env=environment, capture_output=True
     )
     assert done.returncode == 0 and all(line in done.stdout.decode() for line in expected)
+
+
+@pytest.mark.parametrize(
+    ("mesh", "shape"), [("{tensor: 2}", (1, 4, 2)), ("{data: -1}", (8, 1, 1)), ("{fsdp: 2}", (1, 2, 1))]
+)
+def test_setting_one_axis_leaves_no_device_idle_unless_asked(mesh, shape):
+    assert load_recipe(TrainSettings, "tiny", [f"train.policy.mesh={mesh}"], "train").policy.mesh.shape(8) == shape
+
+
+def test_a_buckets_address_stays_one():
+    assert str(absolute("gs://bucket/run")) == "gs://bucket/run" and str(absolute("run")) == os.path.abspath("run")

@@ -1,6 +1,8 @@
 import math
 import random
 import statistics
+import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +11,7 @@ from sumrank_jax.data.metrics import evaluate
 from sumrank_jax.rank.base import Order
 from sumrank_jax.rank.simple import BlockMatching
 from sumrank_jax.summarize.refusal import REFUSAL
+from sumrank_jax.training import hosts
 from sumrank_jax.training.judge import Judge, Patience
 from sumrank_jax.training.reward import RewardRules, Trial, ndcg, needs_ranking, reward
 
@@ -103,3 +106,14 @@ def test_a_fault_is_retried_and_then_raised(fault):
 def test_one_unusable_answer_is_never_an_order():
     with pytest.raises(BackendError, match="1 named no passage"):
         Judge(Sorter({"repaired": 1, "unusable": 1}), Patience(retries=0, max_repaired=1)).rank([("q", "ab")])
+
+
+def test_a_stop_doesnt_wait_for_a_remote_ranker_that_hangs(monkeypatch):
+    answer, stopping = threading.Event(), threading.Event()
+    monkeypatch.setattr(hosts, "STOPPING", stopping)
+    monkeypatch.setattr(hosts, "_GRACE_SECONDS", 0.01)
+    wait = Judge(SimpleNamespace(rank=lambda lists: answer.wait()), Patience(), remote=True).start([("q", "ab")])
+    stopping.set()
+    with pytest.raises(BackendError, match="told to stop"):
+        wait()
+    answer.set()
