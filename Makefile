@@ -14,7 +14,7 @@ demo: $(FETCHED_UV)
 	$(RUN) --no-dev sumrank demo
 
 test: $(FETCHED_UV)
-	$(RUN_WITH_EXTRAS) pytest $(ARGS)
+	$(RUN_WITH_EXTRAS) pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(FETCHED_UV)
 	$(RUN_WITH_EXTRAS) ruff check
