@@ -30,6 +30,7 @@ from sumrank_jax.training.checkpoints import Checkpoints
 from sumrank_jax.training.dev import Dev
 from sumrank_jax.training.lists import RankedList
 from sumrank_jax.training.run import Training, TrainSettings
+from tests.plain import CHECKPOINTS, plain_logits
 from tests.servers import JetStream
 
 ONE_DEVICE = "policy.mesh.fsdp=1"
@@ -265,6 +266,19 @@ def test_an_export_has_the_checkpoints_tensors_and_overwrites_nothing(trained, t
     assert stored.keys() == expected.keys() and all(np.array_equal(stored[key], expected[key]) for key in stored)
     assert main(["export", str(trained), str(tmp_path / "out")]) == 1
     assert "isn't an empty folder" in capsys.readouterr().err
+
+
+@pytest.mark.skipif("TORCH_PYTHON" not in os.environ, reason="set TORCH_PYTHON to a Python with transformers and peft")
+@pytest.mark.parametrize(("lora", "options"), [("null", []), ("{rank: 2}", []), ("{rank: 2}", ["--adapter"])])
+def test_transformers_loads_an_export_with_the_same_logits(tmp_path, lora, options):
+    run = training(tmp_path, f"policy.name={CHECKPOINTS / 'qwen2'}", f"policy.lora={lora}", "sft.epochs=1", "dev=null")
+    run.teach()
+    run.sft()
+    assert main(["export", str(tmp_path), str(tmp_path / "out"), *options]) == 0
+    weights, tokens = LocalSettings(name=str(tmp_path), dtype="float32").build().model.weights, list(range(50))
+    np.savez(tmp_path / "ours.npz", tokens=tokens, logits=plain_logits(weights, tokens)[:, :259])
+    check = [CHECKPOINTS / "check_export.py", tmp_path / "out", tmp_path / "ours.npz"]
+    assert subprocess.run([os.environ["TORCH_PYTHON"], *check]).returncode == 0
 
 
 def test_a_later_format_is_refused(trained, tmp_path):
