@@ -14,7 +14,8 @@ from sumrank_jax.data.formats.lines import is_stream, link_target, write_lines
 from sumrank_jax.data.formats.rank_llm import RerankRequest, read_requests
 from sumrank_jax.data.formats.trec import check_run_ids, run_lines
 from sumrank_jax.data.records import Document
-from sumrank_jax.pipeline import PipelineSettings, check_request
+from sumrank_jax.pipeline import PipelineSettings
+from sumrank_jax.pipeline.request import check_request
 
 type Hits = list[tuple[int, float, str]]  # index, score and summary, best first
 

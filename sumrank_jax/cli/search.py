@@ -31,7 +31,8 @@ def register(subparsers: Subparsers) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from sumrank_jax.core.recipes import load_recipe
     from sumrank_jax.data.text_files import TextFiles
-    from sumrank_jax.pipeline import MAX_DOCUMENT_CHARACTERS, PipelineSettings, check_request
+    from sumrank_jax.pipeline import PipelineSettings
+    from sumrank_jax.pipeline.request import MAX_DOCUMENT_CHARACTERS, check_request
 
     settings = load_recipe(PipelineSettings, arguments.config, arguments.overrides)
     query, _ = check_request(arguments.query, [])

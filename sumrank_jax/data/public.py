@@ -1,10 +1,11 @@
-"""FairytaleQA and QMSum as BEIR folders, made from their authors' repositories at fixed commits.
+"""FairytaleQA, QMSum and a part of SQuAD as BEIR folders, made from their authors' files at fixed versions.
 
 A query's one relevant document is the one that it was written about, and evidence.jsonl has where the sets' annotators
 found its answer. A query that was asked of several documents is left out.
 """
 
 import csv
+import hashlib
 import io
 import json
 import tarfile
@@ -21,7 +22,7 @@ from sumrank_jax.core.errors import InputError
 from sumrank_jax.core.files import cached_folder
 from sumrank_jax.data.formats.lines import write_jsonl, write_lines
 
-type Files = dict[PurePosixPath, bytes]
+_SQUAD_ARTICLES = 44  # the first of its training file
 
 
 @dataclass(frozen=True)
@@ -40,26 +41,32 @@ class _Text:
 
 @dataclass(frozen=True)
 class PublicSet:
-    url: str  # of an archive of the repository
-    read: Callable[[Files], Iterable[_Text]]
+    url: str
+    read: Callable[[bytes], Iterable[_Text]]
+    sha256: str | None = None  # where the URL names no commit
 
     def folder(self) -> epath.Path:
-        return cached_folder(self.url, lambda folder: _write(sorted(self.read(self._download()), key=_by_id), folder))
+        return cached_folder(self.url, lambda folder: _write(self._download(), folder))
 
-    def _download(self) -> Files:
+    def _download(self) -> list[_Text]:
         try:
-            with (
-                urllib.request.urlopen(self.url, timeout=60) as reply,
-                tarfile.open(fileobj=reply, mode="r|*") as archive,
-            ):
-                return {
-                    PurePosixPath(each.name): file.read() for each in archive if (file := archive.extractfile(each))
-                }
+            with urllib.request.urlopen(self.url, timeout=60) as reply:
+                content = reply.read()
+            if self.sha256 not in (None, hashlib.sha256(content).hexdigest()):
+                raise InputError(f"{self.url} has changed: its SHA-256 is no longer {self.sha256}")
+            return sorted(self.read(content), key=lambda text: text.id)
         except (OSError, HTTPException, tarfile.TarError) as error:
             raise InputError(f"downloading {self.url} failed: {error}") from None
 
 
-def _fairy_tales(files: Files) -> Iterator[_Text]:
+def _unpack(content: bytes) -> dict[PurePosixPath, bytes]:
+    with tarfile.open(fileobj=io.BytesIO(content), mode="r|*") as archive:
+        return {PurePosixPath(each.name): file.read() for each in archive if (file := archive.extractfile(each))}
+
+
+def _fairy_tales(archive: bytes) -> Iterator[_Text]:
+    files = _unpack(archive)
+
     def rows(path: PurePosixPath) -> list[dict[str, str]]:
         return list(csv.DictReader(io.StringIO(files[path].decode("utf-8-sig"), newline="")))
 
@@ -77,8 +84,8 @@ def _fairy_tales(files: Files) -> Iterator[_Text]:
             yield _Text(id, id.replace("-", " "), split, [_tidy(row["text"]) for row in sections], "\n\n", queries)
 
 
-def _meetings(files: Files) -> Iterator[_Text]:
-    for path, content in files.items():
+def _meetings(archive: bytes) -> Iterator[_Text]:
+    for path, content in _unpack(archive).items():
         if path.match("data/*/*/*.json") and path.parts[-3] != "ALL" and path.parent.name != "all":  # copies
             meeting = json.loads(content)
             turns = [f"{turn['speaker']}: {_tidy(turn['content'])}" for turn in meeting["meeting_transcripts"]]
@@ -89,12 +96,17 @@ def _meetings(files: Files) -> Iterator[_Text]:
             yield _Text(path.stem, "", path.parent.name, turns, "\n", queries)
 
 
+def _articles(content: bytes) -> Iterator[_Text]:
+    for article in json.loads(content)["data"][:_SQUAD_ARTICLES]:
+        id, paragraphs = article["title"], article["paragraphs"]
+        queries = [
+            (each["question"], [(place, place)]) for place, part in enumerate(paragraphs) for each in part["qas"]
+        ]
+        yield _Text(id, id.replace("_", " "), "train", [_tidy(part["context"]) for part in paragraphs], "\n\n", queries)
+
+
 def _tidy(text: str) -> str:
     return " ".join(text.split())
-
-
-def _by_id(text: _Text) -> str:
-    return text.id
 
 
 def _write(texts: Sequence[_Text], folder: Path) -> None:
@@ -124,4 +136,9 @@ PUBLIC_SETS = {
         _ARCHIVE.format("uci-soe/FairytaleQAData", "a24ddc17364666b7c13a425b9970c87368b03417"), _fairy_tales
     ),
     "qmsum": PublicSet(_ARCHIVE.format("Yale-LILY/QMSum", "83d7768c1f2b4dfeb091385d3dc7e239b8e5bb7e"), _meetings),
+    "squad": PublicSet(
+        "https://rajpurkar.github.io/SQuAD-explorer/dataset/train-v1.1.json",
+        _articles,
+        "3527663986b8295af4f7fcdff1ba1ff3f72d07d61a20f487cb238a6ef92fd955",
+    ),
 }

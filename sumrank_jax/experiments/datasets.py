@@ -18,7 +18,7 @@ from sumrank_jax.data.formats.trec import check_run_ids
 from sumrank_jax.data.records import Qrels, Run
 from sumrank_jax.data.stored import is_stored
 from sumrank_jax.experiments.settings import DatasetSettings
-from sumrank_jax.pipeline import check_request
+from sumrank_jax.pipeline.request import check_request
 
 
 @dataclass

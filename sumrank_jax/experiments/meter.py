@@ -30,6 +30,10 @@ class Usage:
     tokens_out: int
     hardware: str  # stored work may be from another machine
 
+    def __add__(self, other: "Usage") -> "Usage":
+        tokens = self.tokens_in + other.tokens_in, self.tokens_out + other.tokens_out
+        return Usage(self.seconds + other.seconds, *tokens, self.hardware)
+
 
 class Meter:
     """Builds a part so that its language models count their tokens."""

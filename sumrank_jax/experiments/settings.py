@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Pos
 from sumrank_jax.core.settings import Settings
 from sumrank_jax.data.first_stage import FirstStage
 from sumrank_jax.data.metrics import parse_measure
-from sumrank_jax.pipeline import MAX_DOCUMENTS
+from sumrank_jax.pipeline.request import MAX_DOCUMENTS
 
 MEAN = "mean"  # the column that follows the datasets'
 SUMMARIZING = "summarizing"  # among a paper's figures: the seconds for one query

@@ -14,6 +14,7 @@ from sumrank_jax.data.records import Document
 from sumrank_jax.experiments.meter import Meter, Usage
 from sumrank_jax.experiments.trees import without
 from sumrank_jax.pipeline import PipelineSettings, SumRank
+from sumrank_jax.pipeline.shortlist import Shortlist
 from sumrank_jax.rank.base import Order, Passages
 from sumrank_jax.summarize.base import Pair, Summary
 from sumrank_jax.summarize.extractive import WholeDocument
@@ -44,7 +45,13 @@ class Trials:
         # Whole documents aren't worth a second copy.
         folder = None if isinstance(settings.summarizer, WholeDocument) else work / "summaries"
         self.summarizer, self.ranker = _StoredSummarizer(settings.summarizer, folder), _TimedRanker(settings.ranker)
-        key = fingerprint(self.summarizer.key, self.ranker.key, settings.skip_refusals, settings.max_unusable)
+        self._first = settings.shortlist and _TimedRanker(settings.shortlist.ranker)
+        shortlist = Shortlist(self._first, settings.shortlist) if self._first and settings.shortlist else None
+        rules = settings.skip_refusals, settings.max_unusable
+        self._pipeline = SumRank(self.summarizer, self.ranker, None, *rules, shortlist)
+        key = fingerprint(
+            self._pipeline.fingerprint, self.summarizer.key, self.ranker.key, self._first and self._first.key
+        )
         self._outcomes = DiskStore(work / "rankings" / key, Outcome)
 
     def outcome(self, query: str, documents: Sequence[Document], trial: Trial = "first") -> Outcome:
@@ -57,8 +64,7 @@ class Trials:
         while trial == "shuffled" and len(shown) > 1 and shown == sorted(shown):
             generator.shuffle(shown)
         self.summarizer.repeating = trial == "repeat"
-        pipeline = SumRank(self.summarizer, self.ranker, None, self.settings.skip_refusals, self.settings.max_unusable)
-        [ranking] = pipeline.rank_many([(query, [documents[position] for position in shown])])
+        [ranking] = self._pipeline.rank_many([(query, [documents[position] for position in shown])])
         order = tuple(shown[hit.index] for hit in ranking)
         moved = {
             position: hit.summary[:_SHOWN_CHARACTERS] + "\u2026" * (len(hit.summary) > _SHOWN_CHARACTERS)
@@ -66,7 +72,8 @@ class Trials:
             if trial == "first" and rank != position and min(rank, position) < TOP
         }
         counts = ranking.refusals, sum(hit.cut for hit in ranking), ranking.answers, ranking.repaired, ranking.unusable
-        return Outcome(order, moved, self.summarizer.usage, self.ranker.usage, *counts)
+        ranking_usage = self.ranker.usage + self._first.usage if self._first else self.ranker.usage
+        return Outcome(order, moved, self.summarizer.usage, ranking_usage, *counts)
 
 
 class _Metered:

@@ -23,6 +23,8 @@ class Request:
     # Needs "score". A continuation whose probability is reported, from the prefill that decoding needs anyway.
     probe: Tokens = ()
     skip_above: float = 1.0  # if the probe is more probable than this, nothing is decoded
+    # What the completion is likely to copy from, or to start as the first of them does. It changes only the speed.
+    sources: Sequence[Tokens] = ()
 
 
 @dataclass(frozen=True)

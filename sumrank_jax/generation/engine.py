@@ -41,6 +41,7 @@ class EngineSettings(Settings):
     cache_gib: float | None = Field(None, gt=0)  # for keys and values, over all devices
     max_sequences: int | None = Field(None, gt=0)  # decoded together
     prefill_tokens: int | None = Field(None, gt=0)  # in one pass
+    speculate: bool = True  # check several guessed tokens in a step, while guesses hold
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ class Engine:
             count = min(bucket(len(groups), max(1, 4 // members), steps=4), max(1, self.max_sequences // members))
             slots = self.slots(count, members, pages=sum(needs[-count:]), at_least=needs[-1])
             with progress("generating", len(requests), "text") as bar:
-                for group in decode(self._arrivals(groups), slots, self.tokenizer.stop_ids, steps_at_once()):
+                arrivals, stop_ids = self._arrivals(groups), self.tokenizer.stop_ids
+                for group in decode(arrivals, slots, stop_ids, steps_at_once(), self.settings.speculate):
                     bar.update(len(group))
         return [Completion(tuple(d.tokens), tuple(d.logprobs), d.probe_probability) for d in drafts]
 

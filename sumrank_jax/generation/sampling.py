@@ -10,13 +10,13 @@ from sumrank_jax.model.forward import token_logprobs
 
 
 class Choice(NamedTuple):
-    temperatures: Any  # [slots, members]; 0 is greedy
-    seeds: Any  # [slots, members, 2] uint32
-    allowed: Any = None  # [slots, members, any number] of token ids, filled up with -1; all -1 allows every token
+    temperatures: Any  # [slots, run, members]; 0 is greedy
+    seeds: Any  # [slots, run, members, 2] uint32
+    allowed: Any = None  # [slots, run, members, any number] of token ids, filled up with -1; all -1 allows any
 
 
 def choose(logits: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
-    """Tokens and their log-probabilities, [slots, members]. A draw depends on its own seed and step alone."""
+    """Tokens and their log-probabilities. A draw depends on its own seed and step alone."""
     sampled = choice.temperatures > 0
     logits = logits / jnp.where(sampled, choice.temperatures, 1)[..., None]
     candidates = logits
@@ -29,7 +29,7 @@ def choose(logits: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
         return jax.random.categorical(jax.random.fold_in(jax.random.wrap_key_data(seed), step), logits)
 
     greedy = candidates.argmax(-1)
-    draws = jax.vmap(jax.vmap(draw, (0, 0, None)))
+    draws = jnp.vectorize(draw, signature="(v),(k),()->()")
     tokens = jax.lax.cond(
         sampled.any(), lambda: jnp.where(sampled, draws(candidates, choice.seeds, steps), greedy), lambda: greedy
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 from sumrank_jax.generation.base import Request, Tokens
+from sumrank_jax.generation.guessing import guesser
 from sumrank_jax.generation.slots import Prefix, Slots
 
 
@@ -20,12 +21,15 @@ class Draft:
     probe_probability: float | None = None
     allowed: Tokens | None = None
     done: bool = False
+    guessable: bool = True  # the last token was, or would have been, guessed
 
     def __post_init__(self) -> None:
+        self.guess = guesser(self.request)
         self._look_ahead()
 
     def append(self, token: int, logprob: float, stop_ids: Set[int]) -> None:
         if not self.done:
+            self.guessable = self.allowed is not None or self.guess(self.tokens, 1) == [token]
             self.tokens.append(token)
             self.logprobs.append(logprob)
             self.done = token in stop_ids and not self.request.ignore_stop
@@ -41,7 +45,9 @@ class Draft:
 type Group = Sequence[Draft]  # they share a prompt
 
 
-def decode(arrivals: Iterator[tuple[Group, Prefix]], slots: Slots, stop_ids: Set[int], burst: int) -> Iterator[Group]:
+def decode(
+    arrivals: Iterator[tuple[Group, Prefix]], slots: Slots, stop_ids: Set[int], burst: int, speculate: bool
+) -> Iterator[Group]:
     """Write each group's drafts, and yield it when they are done. The tokens are read every `burst` steps."""
     active: dict[int, Group] = {}
     waiting = next(arrivals, None)
@@ -57,16 +63,37 @@ def decode(arrivals: Iterator[tuple[Group, Prefix]], slots: Slots, stop_ids: Set
                 yield waiting[0]
             waiting = None  # frees the last pass's arrays before the next pass runs
             waiting = next(arrivals, None)
-        if active:
+        if active and not (speculate and _speculate(active, slots, stop_ids)):
             _advance(active, slots, stop_ids, burst)
         for slot in [slot for slot, group in active.items() if all(draft.done for draft in group)]:
             slots.release(slot)
             yield active.pop(slot)
 
 
+def _speculate(active: dict[int, Group], slots: Slots, stop_ids: Set[int]) -> bool:
+    """Take a step that checks guesses, if enough of them are likely to hold."""
+    if not slots.guesses:
+        return False
+    drafts = {slot: draft for slot, [draft] in active.items()}
+    guesses = {slot: draft.guess(draft.tokens, slots.guesses) for slot, draft in drafts.items()}
+    if 2 * sum(draft.guessable and len(guesses[slot]) > 1 for slot, draft in drafts.items()) < len(drafts):
+        return False
+    allowed = {
+        (slot, ahead, 0): draft.request.constraint((*draft.tokens, *guesses[slot][:ahead]))
+        for slot, draft in drafts.items()
+        if draft.request.constraint
+        for ahead in range(len(guesses[slot]) + 1)
+    }
+    runs = slots.check(guesses, allowed)
+    for slot, draft in drafts.items():
+        for token, logprob in runs[slot]:
+            draft.append(token, logprob, stop_ids)
+    return True
+
+
 def _advance(active: dict[int, Group], slots: Slots, stop_ids: Set[int], burst: int) -> None:
     drafts = {(slot, member): draft for slot in active for member, draft in enumerate(active[slot]) if not draft.done}
-    allowed = {place: draft.allowed for place, draft in drafts.items() if draft.allowed}
+    allowed = {(slot, 0, member): draft.allowed for (slot, member), draft in drafts.items() if draft.allowed}
     left = max(draft.request.max_tokens - len(draft.tokens) for draft in drafts.values())
     for tokens, logprobs in zip(*slots.advance(1 if allowed else min(burst, left), allowed), strict=True):
         for place, draft in drafts.items():

@@ -1,6 +1,6 @@
 """The host's side of decoding: which prompt holds which slot and pages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -15,6 +15,8 @@ from sumrank_jax.model.buckets import bucket, ladder
 from sumrank_jax.model.forward import Weights
 from sumrank_jax.model.paged_attention import PAGE
 from sumrank_jax.model.runtime import on_cpu
+
+type Allowed = Mapping[tuple[int, int, int], Tokens]  # the only tokens that may follow (slot, place in the run, member)
 
 
 class Prefix(NamedTuple):
@@ -79,32 +81,58 @@ class Slots:
         self._occupancy.owners[self._occupancy.owners == slot] = -1
         self._choice.temperatures[slot] = 0
 
-    def advance(
-        self, count: int = 1, allowed: Mapping[tuple[int, int], Tokens] | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def advance(self, count: int = 1, allowed: Allowed | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Tokens and log-probabilities [count, slots, members] of `count` steps, run without waiting for the host.
 
-        `allowed` limits the tokens of the (slot, member) pairs in it. Slots past the last one in use may be left out.
+        Slots past the last one in use may be left out.
         """
-        owners, offsets, prefilled, written = self._occupancy
-        width = next(width for width in self.widths if width > owners.max())
-        choice = self._choice._replace(allowed=self._dense(allowed) if allowed else None)
-        choice, outputs = jax.tree.map(lambda values: values[:width], choice), []
+        tokens, logprobs = (each[:, :, 0] for each in self._steps(self._tokens[: self._width, None], count, allowed))
+        self._keep(tokens[-1], count)
+        return tokens, logprobs
+
+    @property
+    def guesses(self) -> int:
+        """How many `check` takes for each slot. A CPU's step costs little more until it has some tens of rows."""
+        return 0 if self._tokens.shape[1] > 1 else 7 if self._width <= (8 if on_cpu() else 64) else 3
+
+    def check(self, guesses: Mapping[int, Tokens], allowed: Allowed) -> list[list[tuple[int, float]]]:
+        """One step. Gives each slot's next token with its log-probability, and one more for each guess that held."""
+        fed = np.repeat(self._tokens[: self._width], 1 + self.guesses, 1)
+        real = np.zeros(fed.shape, bool)
+        for slot, guess in guesses.items():
+            fed[slot, 1 : 1 + len(guess)], real[slot, : 1 + len(guess)] = guess, True
+        tokens, logprobs = (each[0, ..., 0] for each in self._steps(fed[..., None], 1, allowed))
+        held = np.cumprod(real[:, 1:] & (fed[:, 1:] == tokens[:, :-1]), 1).sum(1)
+        self._keep(np.take_along_axis(tokens, held[:, None], 1), held + 1)
+        rows = zip(tokens.tolist(), logprobs.tolist(), held, strict=True)
+        return [list(zip(*row, strict=True))[: count + 1] for *row, count in rows]
+
+    @property
+    def _width(self) -> int:
+        return next(width for width in self.widths if width > self._occupancy.owners.max())
+
+    def _steps(self, fed: np.ndarray, count: int, allowed: Allowed | None) -> Iterator[np.ndarray]:
+        """Tokens and log-probabilities [count, *fed.shape]."""
+        (owners, offsets, prefilled, written), (width, run, _) = self._occupancy, fed.shape
+        choice = jax.tree.map(lambda values: values[:width, None].repeat(run, 1), self._choice)
+        choice, outputs = choice._replace(allowed=_dense(allowed, fed.shape) if allowed else None), []
         with jax.set_mesh(self.mesh):
-            tokens = jax.device_put(self._tokens[:width], jax.NamedSharding(self.mesh, jax.P()))
+            tokens = jax.device_put(fed, jax.NamedSharding(self.mesh, jax.P()))
             for ahead in range(count):
                 occupancy = steps.Occupancy(owners, offsets, prefilled[:width], written[:width] + ahead)
                 self._pool, tokens, logprobs = steps.step(
                     self._decoder, self._stacks, self._pool, tokens, occupancy, choice
                 )
                 outputs.append((tokens, logprobs))
-        all_tokens, all_logprobs = map(np.stack, zip(*jax.device_get(outputs), strict=True))
-        self._tokens[:width] = all_tokens[-1]
-        written[np.isin(np.arange(len(written)), owners)] += count
-        return all_tokens, all_logprobs
+        return map(np.stack, zip(*jax.device_get(outputs), strict=True))
 
-    def _dense(self, allowed: Mapping[tuple[int, int], Tokens]) -> np.ndarray:
-        dense = np.full((*self._tokens.shape, bucket(max(map(len, allowed.values())), 32, steps=1)), -1, np.int32)
-        for place, tokens in allowed.items():
-            dense[place][: len(tokens)] = tokens
-        return dense
+    def _keep(self, last: np.ndarray, counts: int | np.ndarray) -> None:
+        self._tokens[: len(last)] = last
+        self._occupancy.steps[: len(last)] += counts * np.isin(np.arange(len(last)), self._occupancy.owners)
+
+
+def _dense(allowed: Allowed, shape: tuple[int, ...]) -> np.ndarray:
+    dense = np.full((*shape, bucket(max(map(len, allowed.values())), 32, steps=1)), -1, np.int32)
+    for place, tokens in allowed.items():
+        dense[place][: len(tokens)] = tokens
+    return dense

@@ -2,7 +2,8 @@
 
 A slot holds one prompt and the members that continue it, such as GRPO's rollouts. Its pages hold the prompt but for its
 last token, then each step's input of every member in turn. So the first step feeds that last token, and every token,
-the first too, is chosen by the same code.
+the first too, is chosen by the same code. A step can feed each member a run of tokens, of which all but the first are
+guesses; what a wrong one left in the pages is written over by the next step.
 """
 
 import functools
@@ -48,7 +49,8 @@ class _Plan(NamedTuple):
     angles: Angles
     owners: Array
     bias: Array
-    page: Array  # [slots, members]: where each new token goes
+    steps: Array  # [slots, run x members]: tokens that come before the one that each column predicts
+    page: Array  # [slots, run x members]: where each new token goes
     offset: Array
 
 
@@ -95,12 +97,12 @@ def insert(pool: Pool, prefilled: Cache, row: int, paths: np.ndarray, pages: np.
 def step(
     decoder: Decoder, stacks: list[Stack], pool: Pool, tokens: Array, occupancy: Occupancy, choice: Choice
 ) -> tuple[Pool, Array, Array]:
-    """Feed `tokens` [slots, members]; give the next ones and their log-probabilities."""
+    """Feed `tokens` [slots, run, members]; give what follows each, and its log-probability. `choice` has that shape."""
     (x, plan), written = _begin(decoder, tokens, occupancy), []
     for stack, cache in zip(stacks, pool, strict=True):
         x, cache = _run(stack, cache, x, plan)
         written.append(cache)
-    tokens, logprobs = _end(decoder, x, choice, occupancy.steps)
+    tokens, logprobs = _end(decoder, x, choice, plan.steps)
     return written, tokens, logprobs
 
 
@@ -117,15 +119,16 @@ def _insert(cache: Cache, stack: int, prefilled: Cache, row: int, paths: Array, 
 
 @jax.jit
 def _begin(decoder: Decoder, tokens: Array, occupancy: Occupancy) -> tuple[Array, _Plan]:
-    (slots, members), (owners, offsets, prefilled, steps) = tokens.shape, occupancy
-    member = jnp.arange(members)
-    place = (prefilled + steps * members)[:, None] + member
+    (slots, run, members), (owners, offsets, prefilled, written) = tokens.shape, occupancy
+    ahead, member = jnp.divmod(jnp.arange(run * members), members)
+    steps = written[:, None] + ahead
+    place = prefilled[:, None] + steps * members + member
     matches = (owners == jnp.arange(slots)[:, None, None]) & (offsets == (place // PAGE * PAGE)[..., None])
     page = jnp.where(matches.any(-1), matches.argmax(-1), len(owners))  # an empty slot's write is dropped
     beyond = (offsets - prefilled[owners])[:, None, None] + jnp.arange(PAGE)
-    visible = (beyond < 0) | ((beyond % members == member[:, None]) & (beyond // members <= steps[owners, None, None]))
-    x, angles = decoder.embed(tokens, jnp.broadcast_to((prefilled + steps)[:, None], tokens.shape))
-    return x, _Plan(angles, owners, jnp.where(visible, 0, MASKED), page, place % PAGE)
+    visible = (beyond < 0) | ((beyond % members == member[:, None]) & (beyond // members <= steps[owners, :, None]))
+    x, angles = decoder.embed(tokens.reshape(slots, -1), prefilled[:, None] + steps)
+    return x, _Plan(angles, owners, jnp.where(visible, 0, MASKED), steps, page, place % PAGE)
 
 
 @functools.partial(jax.jit, donate_argnames="cache")
@@ -142,5 +145,6 @@ def _run(stack: Stack, cache: Cache, x: Array, plan: _Plan) -> tuple[Array, Cach
 
 @jax.jit
 def _end(decoder: Decoder, x: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
-    tokens, logprobs = choose(decoder.logits(x), choice, steps)
+    shape = choice.temperatures.shape
+    tokens, logprobs = choose(decoder.logits(x).reshape(*shape, -1), choice, steps.reshape(shape))
     return constrain(tokens), constrain(logprobs)

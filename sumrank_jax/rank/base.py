@@ -17,6 +17,7 @@ class Order:
     # By input position, in 0..1, from a ranker that can judge a passage on its own. They need not follow the order.
     probabilities: tuple[float, ...] | None = None
     excerpts: tuple[str, ...] | None = None  # by input position: the block that earned each passage its score
+    unreadable: bool = False  # the ranker's model doesn't know the list's language, so block matching ordered it
 
 
 class Ranker(Protocol):

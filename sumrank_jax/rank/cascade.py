@@ -46,4 +46,5 @@ def _refine(order: Order, top: Order) -> Order:
         unusable=order.unusable + top.unusable,
         probabilities=overlay(capped, top.probabilities, 0.0),
         excerpts=overlay(order.excerpts, top.excerpts, ""),
+        unreadable=order.unreadable or top.unreadable,
     )

@@ -32,6 +32,8 @@ class ListwisePromptSettings(Template):
     template: str = TEMPLATE
     passage_tokens: PositiveInt = 300
     identifiers: Literal["numbers", "letters"] = "numbers"  # letters are one token each, and stop at 26
+    # An identifier after its passage has read that passage, which a small model learns from far sooner.
+    identifier_place: Literal["before", "after"] = "before"
 
 
 class ListwisePrompt:
@@ -50,7 +52,8 @@ class ListwisePrompt:
 
     def encode(self, query: str, passages: Sequence[str]) -> list[int]:
         def encode(texts: list[str]) -> list[int]:
-            lines = "\n".join(f"[{name}] {_plain(text)}" for name, text in zip(self._names, texts, strict=False))
+            line = "[{0}] {1}" if self.settings.identifier_place == "before" else "{1} [{0}]"
+            lines = "\n".join(line.format(name, _plain(text)) for name, text in zip(self._names, texts, strict=False))
             return self.settings.encode(self._tokenizer, query=_plain(query), passages=lines, count=str(len(texts)))
 
         room = self._context_length - self.answer_tokens(len(passages))

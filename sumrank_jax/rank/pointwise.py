@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -60,7 +60,7 @@ class PointwiseRanker:
         return [
             self._order([[(scores[query, text], match, text) for match, text in parts] for parts in listed])
             if listed
-            else matching.rank([(query, passages)])[0]
+            else replace(matching.rank([(query, passages)])[0], unreadable=listed is None)
             for (query, passages), listed in zip(lists, texts, strict=True)
         ]
 

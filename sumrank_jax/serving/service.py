@@ -11,7 +11,8 @@ from sumrank_jax.core.errors import BackendError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.store import MemoryStore
 from sumrank_jax.data.records import Document
-from sumrank_jax.pipeline import Ranking, SumRank, check_request
+from sumrank_jax.pipeline import Ranking, SumRank
+from sumrank_jax.pipeline.request import check_request
 from sumrank_jax.rank.base import Order, Passages, Ranker
 from sumrank_jax.serving.batcher import Batcher
 from sumrank_jax.serving.cache import CachedSummarizer, request_key
@@ -39,7 +40,7 @@ class RerankService:
             summarizer=CachedSummarizer(pipeline.summarizer, MemoryStore(half)) if half else pipeline.summarizer,
             fallback=pipeline.fallback and _OneAtATime(pipeline.fallback),
         )
-        self._overdue = replace(self._pipeline, summarizer=_Overdue(settings.timeout))
+        self._overdue = replace(self._pipeline, summarizer=_Overdue(settings.timeout), shortlist=None)
         self._rankings = MemoryStore[Ranking](half)
         self._identity: str | None = None  # the pipeline's fingerprint, which a remote model must be up to give
         self._batcher = Batcher[_Job, Ranking](

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sumrank_jax.core.settings import Settings
-from sumrank_jax.pipeline import MAX_DOCUMENTS
+from sumrank_jax.pipeline.request import MAX_DOCUMENTS
 
 
 class ApiSettings(Settings):

@@ -45,7 +45,8 @@ class LLMSummarizer:
         self.model, self.options = model, options or SummaryOptions()
         self.options.check(model.abilities)
         probed = self.options.refusal_probability is not False or self.options.screen_above is not None
-        self._probe = model.tokenizer.encode(REFUSAL) if probed and "score" in model.abilities else []
+        self._refusal = model.tokenizer.encode(REFUSAL)
+        self._probe = self._refusal if probed and "score" in model.abilities else []
         self._skip_above = 1.0 if self.options.screen_above is None else self.options.screen_above
         room = model.context_length - max(self.options.max_tokens, len(self._probe))
         if room <= 0:
@@ -65,7 +66,13 @@ class LLMSummarizer:
         options = self.options
         seed = int(fingerprint(options.seed, prompt)[:7], 16) if options.temperature else 0
         return Request(
-            prompt, options.max_tokens, options.temperature, seed, probe=self._probe, skip_above=self._skip_above
+            prompt,
+            options.max_tokens,
+            options.temperature,
+            seed,
+            probe=self._probe,
+            skip_above=self._skip_above,
+            sources=(self._refusal, prompt),
         )
 
     def _summary(self, completion: Completion, cut: bool) -> Summary:

@@ -1,4 +1,5 @@
 import dataclasses
+import hashlib
 import json
 import tarfile
 from pathlib import Path
@@ -13,8 +14,8 @@ from sumrank_jax.data.public import PUBLIC_SETS
 REFERENCE = Path(__file__).parents[3] / "shared/data"
 
 
-def folder_from(name, archive):
-    return dataclasses.replace(PUBLIC_SETS[name], url=archive.resolve().as_uri()).folder()
+def folder_from(name, archive, **changes):
+    return dataclasses.replace(PUBLIC_SETS[name], url=archive.resolve().as_uri(), **changes).folder()
 
 
 def test_an_archive_becomes_a_beir_folder(tmp_path):
@@ -33,13 +34,25 @@ def test_an_archive_becomes_a_beir_folder(tmp_path):
     assert collection.documents(["M2"])[0].text[start:end] == "B: This is M2 ."
 
 
+def test_paragraphs_become_an_article_unless_the_file_has_changed(tmp_path):
+    paragraphs = [{"context": f"Part {n}.", "qas": [{"id": str(n), "question": f"Which is {n}?"}]} for n in (1, 2)]
+    file = tmp_path / "train.json"
+    file.write_text(json.dumps({"data": [{"title": "Two_parts", "paragraphs": paragraphs}]}))
+    with pytest.raises(InputError, match="has changed"):
+        folder_from("squad", file)
+    folder = folder_from("squad", file, sha256=hashlib.sha256(file.read_bytes()).hexdigest())
+    [article] = open_collection(folder, "train").corpus
+    assert article.content == "Two parts\nPart 1.\n\nPart 2."
+    assert read_evidence(folder)["Two_parts-q1", "Two_parts"] == [(9, 16)]
+
+
 def test_a_failed_download_is_named(tmp_path):
     with pytest.raises(InputError, match=r"downloading .*missing\.tar\.gz failed"):
         folder_from("qmsum", tmp_path / "missing.tar.gz")
 
 
 @pytest.mark.skipif(not REFERENCE.exists(), reason="needs a copy of the authors' repositories")
-@pytest.mark.parametrize("name", PUBLIC_SETS)
+@pytest.mark.parametrize("name", ["fairytaleqa", "qmsum"])
 def test_the_real_sets_equal_an_independent_conversion(name):
     folder = folder_from(name, REFERENCE / name / "upstream.tar.xz")
     for split in ("train", "dev", "test"):

@@ -103,3 +103,33 @@ def test_new_lengths_and_new_weights_compile_nothing():
 def test_a_bad_prompt_is_refused(prompt, cause):
     with pytest.raises(InputError, match=cause):
         tiny().generate([Request(prompt, 8)])
+
+
+@pytest.mark.parametrize("temperature", [0.0, 0.9])
+def test_guesses_save_steps_and_change_nothing(temperature, monkeypatch):
+    requests = [Request(text(n, n), 14 + n % 20, temperature, seed=n, ignore_stop=True) for n in (5, 110, 120, 250)]
+    plain = tiny(speculate=False).generate(requests)
+    # Right, right but for one token, right only in the middle, and wrong.
+    first, second, third, _ = (list(completion.tokens) for completion in plain)
+    sources = [first, [*second[:9], 1, *second[10:]], [2, 3, *third[4:12]], text(40, 0)]
+    requests = [dataclasses.replace(r, sources=[source]) for r, source in zip(requests, sources, strict=True)]
+    for guessed, expected in zip(tiny().generate(requests), plain, strict=True):
+        assert guessed.tokens == expected.tokens
+        np.testing.assert_allclose(guessed.logprobs, expected.logprobs, atol=1e-4)
+
+    taken, step = [], steps.step
+    monkeypatch.setattr(steps, "step", lambda *arguments: taken.append(1) or step(*arguments))
+    assert tiny().generate(requests[:1])[0].tokens == plain[0].tokens
+    assert len(taken) == math.ceil(len(first) / 8)
+
+
+def test_tokens_that_a_constraint_forces_take_no_step_of_their_own(monkeypatch):
+    def in_threes(so_far):
+        return [] if len(so_far) == 12 else [[7], [8], sorted({3, 4, 5, 6, 9} - set(so_far))][len(so_far) % 3]
+
+    request = Request(text(120, 0), 20, constraint=in_threes)
+    [plain] = tiny(speculate=False).generate([request])
+    taken, step = [], steps.step
+    monkeypatch.setattr(steps, "step", lambda *arguments: taken.append(1) or step(*arguments))
+    assert tiny().generate([request])[0].tokens == plain.tokens
+    assert len(plain.tokens) == 12 and len(taken) == 4

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from sumrank_jax import Document, SumRank, pipeline
+from sumrank_jax import Document, SumRank
 from sumrank_jax.core.errors import BackendError, InputError, RecipeError, RejectionError
 from sumrank_jax.core.recipes import load_recipe
-from sumrank_jax.pipeline import PipelineSettings
+from sumrank_jax.pipeline import PipelineSettings, request
 from sumrank_jax.rank.listwise import ListwiseRanker
 from sumrank_jax.rank.simple import BlockMatching, InputOrder
 from sumrank_jax.summarize.extractive import WholeDocument
@@ -131,8 +131,8 @@ def test_an_unusable_answer_degrades_only_its_own_list_and_is_counted():
         (None, ["x"], "not None"),
         ("q", "one text", "not one str"),
         ("q", ["x", None], "document 1 is neither"),
-        ("q" * (pipeline.MAX_QUERY_CHARACTERS + 1), ["x"], "the query has 20,001 characters"),
-        ("q", ["x" * (pipeline.MAX_DOCUMENT_CHARACTERS + 1)], "document '0' has 20,000,001"),
+        ("q" * (request.MAX_QUERY_CHARACTERS + 1), ["x"], "the query has 20,001 characters"),
+        ("q", ["x" * (request.MAX_DOCUMENT_CHARACTERS + 1)], "document '0' has 20,000,001"),
         ("q", ["x" * 1_000_000] * 201, "the list has 201,000,000"),
         ("q", itertools.repeat("x"), "more than 10,000 documents"),
     ],

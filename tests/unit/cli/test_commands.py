@@ -162,7 +162,7 @@ def test_control_characters_never_reach_the_terminal(sumrank):
 
 
 def test_search_limits_the_size_of_a_file(sumrank, monkeypatch):
-    monkeypatch.setattr(pipeline, "MAX_DOCUMENT_CHARACTERS", 100)
+    monkeypatch.setattr(pipeline.request, "MAX_DOCUMENT_CHARACTERS", 100)
     out, err = sumrank("search eggs notes")
     assert "notes/hen.txt" in out and err.count("longer than the limit of 100 characters") == 2
 

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 
@@ -50,7 +51,7 @@ def test_batches_have_few_shapes_and_little_padding():
 )
 def test_text_that_the_model_cannot_read_is_ordered_by_block_matching(query, passages):
     [order] = build("cross-encoder", blocks=4).rank([(query, passages)])
-    assert [order] == BlockMatching().rank([(query, passages)])
+    assert order == dataclasses.replace(BlockMatching().rank([(query, passages)])[0], unreadable=True)
     assert order.indices[0] == 2
 
 

@@ -1,0 +1,113 @@
+import dataclasses
+import itertools
+
+import pytest
+
+from sumrank_jax import SumRank
+from sumrank_jax.core.errors import BackendError
+from sumrank_jax.pipeline.shortlist import Shortlist, ShortlistSettings
+from sumrank_jax.rank.base import Order
+from sumrank_jax.rank.listwise import ListwiseRanker
+from sumrank_jax.rank.simple import BlockMatching
+from sumrank_jax.summarize.llm import LLMSummarizer
+from sumrank_jax.summarize.refusal import REFUSAL
+from tests.scripted_models import ScriptedModel, perfect_listwise
+
+# The cheap ranker's score, then what the summary is worth to the listwise ranker.
+DOCUMENTS = ["1 worth 9", "5 worth 1", " ", "4.5 worth 3", "4 nothing", "2 worth 8"]
+
+
+@dataclasses.dataclass
+class ByFirstNumber:
+    unreadable: bool = False
+    fingerprint: str = "first number"
+
+    def rank(self, lists):
+        found = [tuple(float(text.split()[0]) for text in passages) for _, passages in lists]
+        return [
+            Order(
+                tuple(sorted(range(len(scores)), key=lambda i: -scores[i])),
+                scores,
+                probabilities=tuple(score / 10 for score in scores),
+                unreadable=self.unreadable,
+            )
+            for scores in found
+        ]
+
+
+def summarize(prompt):
+    rest = prompt.split("Document:\n")[1].split("\n")[0].split(" ", 1)[1]
+    return rest if "worth" in rest else REFUSAL
+
+
+def down(*_):
+    raise BackendError("the server is down")
+
+
+def pipeline(first=None, reply=summarize, **settings):
+    model = ScriptedModel(reply, probe=lambda prompt: 0.1 if "worth" in prompt else 0.9)
+    shortlist = Shortlist(first or ByFirstNumber(), ShortlistSettings(ranker={"kind": "input-order"}, **settings))
+    return SumRank(LLMSummarizer(model), ListwiseRanker(perfect_listwise()), BlockMatching(), shortlist=shortlist)
+
+
+def indices(ranking):
+    return [hit.index for hit in ranking]
+
+
+def test_only_the_shortlist_is_summarized_and_the_rest_follow_in_its_order():
+    ranker = pipeline(depth=3)
+    ranking = ranker.rank("q", DOCUMENTS)
+    assert [(hit.id, hit.summary, hit.score) for hit in ranking] == [
+        ("3", "worth 3", 0.5),
+        ("1", "worth 1", 0.45),
+        ("4", "4 nothing", 0.4),
+        ("5", "2 worth 8", 0.2),
+        ("0", "1 worth 9", 0.1),
+        ("2", "", 0.0),
+    ]
+    assert [hit.refused for hit in ranking] == [False, False, True, False, False, False]
+    assert [len(batch) for batch in ranker.summarizer.model.batches] == [3]
+
+
+@pytest.mark.parametrize(
+    ("fusion", "expected"),
+    [
+        ({}, [1, 3, 4, 5]),
+        ({"rank": 0.7}, [1, 3, 4, 5]),  # 5 - 0.7 ln 3 against 4.5 - 0.7 ln 2
+        ({"rank": 1.3}, [3, 1, 4, 5]),
+        ({"refusal": 0.45}, [1, 3, 4, 5]),  # 4 - 0.45 ln 9 against 2 + 0.45 ln 9
+        ({"refusal": 0.46}, [1, 3, 5, 4]),
+    ],
+)
+def test_fusion_weighs_the_three_opinions(fusion, expected):
+    assert indices(pipeline(depth=4, fusion=fusion).rank("q", DOCUMENTS)) == [*expected, 0, 2]
+
+
+@pytest.mark.parametrize(("count", "depth"), list(itertools.product(range(7), (1, 10))))
+def test_every_document_comes_back_once(count, depth):
+    assert sorted(indices(pipeline(depth=depth).rank("q", DOCUMENTS[:count]))) == list(range(count))
+
+
+def test_an_unreadable_list_can_skip_the_summarizer():
+    ranking = pipeline(ByFirstNumber(unreadable=True), down, skip_unreadable=True).rank("q", DOCUMENTS)
+    assert indices(ranking) == [1, 3, 4, 5, 0, 2] and not ranking.degraded
+    assert indices(pipeline(ByFirstNumber(unreadable=True)).rank("q", DOCUMENTS))[0] == 0
+
+
+def test_a_failure_after_the_shortlist_leaves_its_order():
+    ranking = pipeline(reply=down).rank("nothing", DOCUMENTS)
+    assert indices(ranking) == [1, 3, 4, 5, 0, 2] and ranking.failure == "the server is down"
+    with pytest.raises(BackendError):
+        pipeline(reply=down).rank_many([("q", DOCUMENTS)])
+
+
+def test_a_failure_of_the_shortlist_goes_to_the_fallback():
+    first = ByFirstNumber()
+    first.rank = down
+    ranking = pipeline(first).rank("nothing", DOCUMENTS)
+    assert ranking.degraded and indices(ranking)[0] == 4
+
+
+def test_the_fingerprint_covers_the_shortlist():
+    pipelines = [pipeline(), pipeline(depth=3), pipeline(fusion={}), dataclasses.replace(pipeline(), shortlist=None)]
+    assert len({each.fingerprint for each in pipelines}) == 4
