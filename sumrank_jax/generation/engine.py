@@ -21,15 +21,16 @@ from sumrank_jax.generation.slots import Prefix, Slots, pages_needed, steps_at_o
 from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.forward import Past
 from sumrank_jax.model.loading import Model
-from sumrank_jax.model.packing import CPU_ROW, LENGTH_UNIT, Family, common_length, pack
+from sumrank_jax.model.packing import LENGTH_UNIT, Batch, Family, common_length, pack
 from sumrank_jax.model.precision import storage_dtype
-from sumrank_jax.model.runtime import on_cpu, release_freed_memory
+from sumrank_jax.model.runtime import on_cpu, overlapped, release_freed_memory
 from sumrank_jax.model.sharding import shards
 from sumrank_jax.model.tokenizer import Tokenizer
 from sumrank_jax.model.weights import device_bytes
 
 ABILITIES: frozenset[Ability] = frozenset(["sample", "constrain", "score"])
 ACCELERATOR_SEQUENCES = 256
+CPU_PASS = 2048  # tokens
 _LARGE_POOL_BYTES = 2**27
 PAGE_UNIT = 16  # a pool's pages number a multiple of it
 MAX_MEMBERS = 16  # requests with one prompt that share its slot
@@ -100,7 +101,7 @@ class Engine:
         unit = math.lcm(PAGE_UNIT, shards("batch", mesh))
         page_bytes = 2 * math.prod(steps.pool_shape(weights.decoder.config, 1)) * dtype.itemsize
         budget = max(int(self._cache_bytes // page_bytes) // unit * unit, bucket(at_least, unit, steps=1))
-        pages = min(budget, bucket(pages, unit))
+        pages = min(budget, bucket(pages, unit, steps=8))
         if pages * page_bytes > _LARGE_POOL_BYTES:
             release_freed_memory()
         return Slots(weights, mesh, dtype, count, members, pages)
@@ -108,13 +109,16 @@ class Engine:
     def prefill(self, families: Sequence[Family], keep: bool = True) -> Iterator[tuple[int, Any, list[float]]]:
         """Each family's index, Prefix (if kept) and continuations' log-probabilities. Passes run on demand."""
         mesh, dtype = self.model.mesh, storage_dtype(self.model.precision)
-        tokens = self.settings.prefill_tokens or (CPU_ROW if on_cpu() else 16384 * shards("batch", mesh))
+        tokens = self.settings.prefill_tokens or (CPU_PASS if on_cpu() else 16384 * shards("batch", mesh))
         past, shared = self._shared_start(families, tokens)
         room = 0 if past is None else past.keys.shape[1]
         rest = [Family(family.prompt[shared:], family.continuations) for family in families]
-        for batch in pack(rest, tokens, shards("batch", mesh), start=shared):
+
+        def run(batch: Batch) -> tuple[Batch, Any, Any]:
             with jax.set_mesh(mesh):
-                cache, logprobs = steps.prefill(self.model.weights, batch.rows, past, dtype if keep else None)
+                return batch, *steps.prefill(self.model.weights, batch.rows, past, dtype if keep else None)
+
+        for batch, cache, logprobs in overlapped(run, pack(rest, tokens, shards("batch", mesh), shared), mesh.size):
             logprobs = np.asarray(logprobs, np.float64) if logprobs.size else np.zeros(logprobs.shape)
             for index, row, path, spans in batch.places:
                 path = np.concatenate([np.arange(shared), room + path])
@@ -128,7 +132,7 @@ class Engine:
             return None, 0
         shared = common_length(min(prompts)[:-1], max(prompts)[:-1])
         shared = min(shared, min(map(len, prompts)) - 1)
-        if shared < LENGTH_UNIT // 8:
+        if shared < LENGTH_UNIT // (2 if on_cpu() else 8):  # a CPU would lose more by the padding
             return None, 0
         mesh = self.model.mesh
         [batch] = pack([Family(prompts[0][:shared])], tokens, shards("batch", mesh))

@@ -28,7 +28,11 @@ def choose(logits: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
     def draw(logits: Array, seed: Array, step: Array) -> Array:
         return jax.random.categorical(jax.random.fold_in(jax.random.wrap_key_data(seed), step), logits)
 
-    greedy = candidates.argmax(-1)
+    # On a CPU, argmax is several times slower than these two reductions.
+    is_best = candidates == candidates.max(-1, keepdims=True)
+    greedy = (
+        jnp.where(is_best, jnp.arange(logits.shape[-1], dtype=jnp.float32), logits.shape[-1] - 1).min(-1).astype(int)
+    )
     draws = jnp.vectorize(draw, signature="(v),(k),()->()")
     tokens = jax.lax.cond(
         sampled.any(), lambda: jnp.where(sampled, draws(candidates, choice.seeds, steps), greedy), lambda: greedy

@@ -25,7 +25,7 @@ from sumrank_jax.model.lora import Adapter
 from sumrank_jax.model.mask import MASKED
 from sumrank_jax.model.packing import Rows
 from sumrank_jax.model.paged_attention import PAGE, paged_attention
-from sumrank_jax.model.runtime import on_one_cpu
+from sumrank_jax.model.runtime import WIDE_VECTORS, on_one_cpu
 from sumrank_jax.model.sharding import constrain, shards
 
 type Cache = tuple[Array, Array]  # keys and values
@@ -83,7 +83,7 @@ def empty_cache(shape: tuple[int, ...], dtype: DTypeLike) -> Cache:
     return constrain(jnp.zeros(shape, dtype), *POOL_AXES), constrain(jnp.zeros(shape, dtype), *POOL_AXES)
 
 
-@functools.partial(jax.jit, static_argnames="cache")
+@functools.partial(jax.jit, static_argnames="cache", compiler_options=WIDE_VECTORS)
 def prefill(weights: Weights, rows: Rows, past: Past | None, cache: DTypeLike | None) -> tuple[Cache | None, Array]:
     hidden, kept = forward(weights, rows, past, cache)
     return kept, constrain(target_logprobs(weights.decoder, hidden, rows))

@@ -97,7 +97,8 @@ class Layer(nnx.Module):
 
     def _project(self, name: str, x: Array, updates: Updates) -> Array:
         y = getattr(self, name)(x, self.dtype)
-        return checkpoint_name(y + updates[name](x) if name in updates else y, COSTLY)
+        y = y + updates[name](x) if name in updates else y
+        return checkpoint_name(y.astype(self.dtype), COSTLY).astype(y.dtype)
 
 
 class Decoder(nnx.Module):

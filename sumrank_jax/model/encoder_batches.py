@@ -35,10 +35,13 @@ class BatchedEncoder[Head: (encoder.Classifier, encoder.Embedder)]:
         """The network's output for each row. Outputs for each token include the padding's."""
         outputs: dict[int, np.ndarray] = {}
         planned = batches([len(row.tokens) for row in rows], self.batch_tokens, self.tokenizer.max_tokens)
+
+        def run(batch: tuple[list[int], tuple[int, int]]) -> tuple[list[int], jax.Array]:
+            return batch[0], _forward(self.network, *_pad([rows[i] for i in batch[0]], batch[1]))
+
         with progress("encoding", len(rows), "text") as bar:
-            for group in itertools.batched(planned, _BATCHES_IN_FLIGHT):
-                running = [_forward(self.network, *_pad([rows[i] for i in members], shape)) for members, shape in group]
-                for (members, _), output in zip(group, running, strict=True):
+            for group in itertools.batched(runtime.overlapped(run, planned), _BATCHES_IN_FLIGHT):
+                for members, output in group:
                     outputs.update(zip(members, np.asarray(output), strict=False))
                     bar.update(len(members))
         return [outputs[index] for index in range(len(rows))]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-BLOCK = 256  # queries that are handled together, or half of it where that doesn't divide the row
+BLOCK = 128  # queries that are handled together
 MASKED = -1e30
 COSTLY = "costly"  # marks the values that a backward pass keeps
 

@@ -24,15 +24,11 @@ def _backward(dtype: DTypeLike, saved: tuple[Array, Array], gradient: Array) -> 
     """JAX's own rule would multiply a float32 gradient by a bfloat16 operand."""
     x, weight = saved
     if on_one_cpu():
-        # A product needs its left side transposed. Fused with what computes it, that copy takes longer than the
-        # product itself, so it stands apart, and is of the narrower side.
+        # XLA would fuse the operands' transposes with what computes them, which takes longer than the product, and
+        # would multiply in float32 if it saw that the result is rounded.
         apart = jax.lax.optimization_barrier
         rows, inputs = (apart(side.reshape(-1, side.shape[-1]).astype(dtype)) for side in (gradient, x))
-        gradient = rows.reshape(gradient.shape)
-        if rows.shape[1] <= inputs.shape[1]:
-            by_weight = product("ot,ti->oi", apart(rows.T), inputs, dtype)
-        else:
-            by_weight = apart(apart(product("it,to->io", apart(inputs.T), rows, dtype)).T)
+        gradient, by_weight = rows.reshape(gradient.shape), apart(product("to,ti->oi", rows, inputs, dtype))
     else:
         by_weight = product("bto,bti->oi", gradient, x, dtype)
     return product("bto,oi->bti", gradient, weight, dtype).astype(x.dtype), by_weight.astype(weight.dtype)

@@ -3,10 +3,15 @@
 import ctypes
 import functools
 import platform
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 
 from sumrank_jax.core.files import cache_folder
+
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # compiler options; XLA's loops would use half of AVX-512
 
 
 @functools.cache
@@ -21,6 +26,28 @@ def release_freed_memory() -> None:
     """glibc keeps what each thread frees for that thread, so a large cache's memory would be held several times."""
     if on_cpu() and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def runs_at_once(devices: int) -> int:
+    """On a single CPU device, a second program uses the cores that the first leaves idle."""
+    return 2 if on_cpu() and devices == 1 else 1
+
+
+def overlapped[Item, Result](
+    run: Callable[[Item], Result], items: Iterable[Item], devices: int = 1
+) -> Iterator[Result]:
+    """`map`, with `runs_at_once` of them under way."""
+    if (count := runs_at_once(devices)) == 1:
+        yield from map(run, items)
+        return
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(count) as threads:
+        for item in items:
+            running.append(threads.submit(lambda item: jax.block_until_ready(run(item)), item))
+            if len(running) > count:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 def on_cpu() -> bool:

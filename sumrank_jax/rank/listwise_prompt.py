@@ -32,7 +32,7 @@ class ListwisePromptSettings(Template):
     template: str = TEMPLATE
     passage_tokens: PositiveInt = 300
     identifiers: Literal["numbers", "letters"] = "numbers"  # letters are one token each, and stop at 26
-    # An identifier after its passage has read that passage, which a small model learns from far sooner.
+    # An identifier after its passage has read that passage, so a small model need only point at the best one.
     identifier_place: Literal["before", "after"] = "before"
 
 

@@ -18,7 +18,7 @@ from sumrank_jax.model.lora import Adapter
 from sumrank_jax.model.mask import BLOCK
 from sumrank_jax.model.packing import LENGTH_UNIT
 from sumrank_jax.model.precision import storage_dtype
-from sumrank_jax.model.runtime import on_cpu
+from sumrank_jax.model.runtime import on_cpu, runs_at_once
 from sumrank_jax.model.sharding import MESH_AXES, MeshSettings, shards
 from sumrank_jax.model.tokenizer import Tokenizer
 from sumrank_jax.model.weights import device_bytes, place
@@ -80,7 +80,8 @@ def memory_report(settings: TrainSettings, devices: int | None) -> str:
     def update(step: StepSettings, rollouts: int) -> dict[str, int]:
         length = bucket(prompt + rollouts * policy.max_tokens, LENGTH_UNIT)
         tokens = max(step.tokens_at_once(cpu) // length, 1) * length
-        return {"gradients": trained, "backward pass": shapes.scratch(tokens, length, step.remats(cpu, length))}
+        lanes, scratch = runs_at_once(mesh.size) if cpu else 1, shapes.scratch(tokens, length, step.remats(cpu, length))
+        return {"gradients": lanes * trained, "backward pass": lanes * scratch}
 
     groups = min(
         2 * -(-grpo.batch_size // grpo.updates), (policy.max_sequences or ACCELERATOR_SEQUENCES) // grpo.rollouts

@@ -20,7 +20,7 @@ from sumrank_jax.model.forward import Weights, forward, target_logprobs
 from sumrank_jax.model.loading import Model
 from sumrank_jax.model.packing import Batch, Family, Rows, pack
 from sumrank_jax.model.precision import storage_dtype
-from sumrank_jax.model.runtime import on_cpu
+from sumrank_jax.model.runtime import WIDE_VECTORS, on_cpu, overlapped, runs_at_once
 from sumrank_jax.model.sharding import constrain, shards
 from sumrank_jax.model.weights import map_parameters
 from sumrank_jax.training.losses import CrossEntropy, Grpo, Terms
@@ -81,15 +81,22 @@ class Trainer:
 
     def gradients(self, loss: Loss, families: Sequence[Family], **columns: PerToken) -> tuple[Any, dict[str, float]]:
         """The gradient and terms of `loss`, which takes each of `columns` as an array beside the log-probabilities."""
-        with jax.set_mesh(self._start.mesh):
-            total, terms = zeros_like(self.state.trained), []
-            for batch in self._batches(families):
-                arrays = {name: _lay_out(values, batch) for name, values in columns.items()}
-                remat = self._settings.remats(on_cpu(), batch.rows.tokens.shape[1])
-                total, part = accumulate(total, self.state.trained, self._frozen, batch.rows, arrays, loss, remat)
-                terms.append(part)
-                self.tokens += batch.tokens
-        parts = jax.device_get(terms)
+        mesh, batches = self._start.mesh, list(self._batches(families))
+
+        def run(lane: Sequence[Batch]) -> tuple[Any, list[Terms]]:
+            with jax.set_mesh(mesh):
+                total, terms = zeros_like(self.state.trained), []
+                for batch in lane:
+                    arrays = {name: _lay_out(values, batch) for name, values in columns.items()}
+                    remat = self._settings.remats(on_cpu(), batch.rows.tokens.shape[1])
+                    total, part = accumulate(total, self.state.trained, self._frozen, batch.rows, arrays, loss, remat)
+                    terms.append(part)
+            return total, terms
+
+        count = min(runs_at_once(mesh.size), len(batches))
+        totals, terms = zip(*overlapped(run, [batches[lane::count] for lane in range(count)], mesh.size), strict=True)
+        total, parts = functools.reduce(_add, totals), jax.device_get([part for lane in terms for part in lane])
+        self.tokens += sum(batch.tokens for batch in batches)
         return total, {name: sum(float(part[name]) for part in parts) for name in parts[0]}
 
     def update(self, loss: Loss, families: Sequence[Family], **columns: PerToken) -> dict[str, float]:
@@ -106,7 +113,7 @@ class Trainer:
         return pack(families, self._settings.tokens_at_once(on_cpu()) * rows, rows)
 
 
-@functools.partial(jax.jit, static_argnames=("loss", "remat"), donate_argnames="total")
+@functools.partial(jax.jit, static_argnames=("loss", "remat"), donate_argnames="total", compiler_options=WIDE_VECTORS)
 def accumulate(
     total: Any, trained: Any, frozen: Decoder | None, rows: Rows, columns: Mapping[str, Array], loss: Loss, remat: bool
 ) -> tuple[Any, Terms]:
@@ -126,6 +133,11 @@ def apply(state: State, gradients: Any, rate: Array, settings: OptimizerSettings
     return State(_sharded(trained), optax.ScaleByAdamState(count, _sharded(mu), _sharded(nu))), optax.tree.norm(
         gradients
     )
+
+
+@functools.partial(jax.jit, donate_argnames="total")
+def _add(total: Any, gradients: Any) -> Any:
+    return optax.tree.add(total, gradients)
 
 
 @jax.jit
