@@ -9,6 +9,7 @@ import numpy as np
 
 from sumrank_jax.generation.local import LocalSettings
 from sumrank_jax.model.decoder import run_layers
+from sumrank_jax.model.packing import Family, pack
 
 CHECKPOINTS = Path(__file__).parent / "checkpoints"
 
@@ -44,3 +45,29 @@ def plain_logprobs(weights, prompt, continuation, temperature=1.0):
 def is_greedy(weights, prompt, continuation):
     logits = plain_logits(weights, [*prompt, *continuation])[len(prompt) - 1 : -1]
     return list(logits.argmax(-1)) == list(continuation)
+
+
+def plain_attention(q, k, v, ends):
+    keys, queries = jnp.arange(k.shape[1]), jnp.arange(k.shape[1] - q.shape[1], k.shape[1])[:, None]
+    return jax.nn.dot_product_attention(q, k, v, mask=((keys <= queries) & (queries < ends[:, None]))[:, None], scale=1)
+
+
+def forest(past, heads=4, kv_heads=2, size=8):
+    """q, k, v and ends of two rows of 512 tokens, after `past` earlier ones."""
+    generator = np.random.default_rng(0)
+
+    def text(length):
+        return generator.integers(0, 99, length).tolist()
+
+    [batch] = pack([Family([1, 2, 3, *text(n)], [text(30), text(9)]) for n in (300, 250, 100, 60)], 1024, 2)
+    ends = np.concatenate([np.full((2, past), 512 + past), batch.rows.ends + past], 1)
+    shapes = (2, 512, heads, size), *[(2, 512 + past, kv_heads, size)] * 2
+    return *(generator.standard_normal(shape, np.float32) for shape in shapes), ends
+
+
+def with_gradients(attend, q, k, v, ends):
+    def run(q, k, v):
+        mixed, backward = jax.vjp(lambda *inputs: attend(*inputs, ends), q, k, v)
+        return mixed, *backward(jnp.sin(q))
+
+    return jax.jit(run)(q, k, v)

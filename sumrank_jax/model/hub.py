@@ -25,6 +25,8 @@ DESCRIPTIONS = (
     "sumrank.json",
 )
 WEIGHTS = ("model*.safetensors", "adapter_model.safetensors")
+BUILT_IN = "built-in:"
+_ADAPTERS = epath.Path(__file__).parents[1] / "adapters"
 
 
 def locate(name: str, weights: bool = True) -> epath.Path:
@@ -34,6 +36,8 @@ def locate(name: str, weights: bool = True) -> epath.Path:
     """
     if name.startswith(random.PREFIX):
         return cached_folder(("random", name), lambda folder: random.write_descriptions(name, folder))
+    if name.startswith(BUILT_IN):
+        return _built_in(name.removeprefix(BUILT_IN))
     patterns = DESCRIPTIONS + WEIGHTS if weights else DESCRIPTIONS
     if epath.Path(name).is_dir():
         return _local_folder(epath.Path(name), patterns)
@@ -59,6 +63,13 @@ def write_descriptions(texts: Mapping[str, str], folder: epath.PathLike) -> None
     epath.Path(folder).mkdir(parents=True, exist_ok=True)
     for name in texts.keys() & DESCRIPTIONS:
         (epath.Path(folder) / name).write_text(texts[name])
+
+
+def _built_in(name: str) -> epath.Path:
+    shipped = {file.parent.name: file.parent for file in _ADAPTERS.glob("*/adapter_config.json")}
+    if name not in shipped:
+        raise ModelError(f"no built-in adapter {name!r}: choose from {', '.join(sorted(shipped))}")
+    return shipped[name]
 
 
 def _local_folder(folder: epath.Path, patterns: Sequence[str]) -> epath.Path:

@@ -66,6 +66,13 @@ def decoder_shapes(tokenizer: Tokenizer, precision: Precision, dtype: DTypeLike,
     )
 
 
+def with_new_adapter(model: Model, lora: LoraSettings, seed: int) -> Model:
+    """It changes nothing until it is trained."""
+    fresh = fill(place(Adapter(model.weights.decoder, lora), "float32", model.mesh), random_reader(seed))
+    identity = fingerprint(model.fingerprint, lora.to_peft(""), seed)
+    return replace(model, weights=Weights(model.weights.decoder, fresh), fingerprint=identity, lora=lora)
+
+
 def _adapt(model: Model, name: str) -> Model:
     folder = hub.locate(name)
     settings = LoraSettings.from_peft(hub.read_json(folder, "adapter_config.json"), str(folder))

@@ -1,7 +1,6 @@
 """The model that a stage trains."""
 
 import json
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,12 +15,10 @@ from sumrank_jax.generation.engine import Engine
 from sumrank_jax.generation.local import LocalSettings
 from sumrank_jax.model import hub
 from sumrank_jax.model.config import DecoderConfig
-from sumrank_jax.model.forward import Weights
-from sumrank_jax.model.loading import Model, load_model
-from sumrank_jax.model.lora import Adapter, LoraSettings
+from sumrank_jax.model.loading import Model, load_model, with_new_adapter
+from sumrank_jax.model.lora import LoraSettings
 from sumrank_jax.model.sharding import MeshSettings
 from sumrank_jax.model.tokenizer import Tokenizer
-from sumrank_jax.model.weights import fill, place, random_reader
 from sumrank_jax.summarize.llm import LLMSummarizer, SummaryOptions
 from sumrank_jax.summarize.prompt import Prompt, PromptSettings
 
@@ -47,9 +44,7 @@ class TrainableSettings(LocalSettings):
             raise RecipeError(f"on several hosts the mesh must use all {jax.device_count()} devices, not {mesh.size}")
         model = load_model(name, mesh, self.dtype, adapter, None if self.lora else "float32")
         if model.lora is None and self.lora is not None:
-            fresh = fill(place(Adapter(model.weights.decoder, self.lora), "float32", model.mesh), random_reader(seed))
-            identity = fingerprint(model.fingerprint, self.lora.to_peft(""), seed)
-            return replace(model, weights=Weights(model.weights.decoder, fresh), fingerprint=identity, lora=self.lora)
+            return with_new_adapter(model, self.lora, seed)
         if model.lora != self.lora:
             raise RecipeError(
                 f"{adapter or name} is an adapter ({model.lora}): give `lora` those settings, or export it"

@@ -20,7 +20,7 @@ from sumrank_jax.training.losses import CrossEntropy
 from sumrank_jax.training.memory import Shapes
 from sumrank_jax.training.policy import PolicySettings
 from sumrank_jax.training.trainer import accumulate
-from tests.unit.test_attention import forest, plain, with_gradients
+from tests.plain import forest, plain_attention, with_gradients
 
 
 def rows_of(count, length, scored):
@@ -35,7 +35,7 @@ def traced_update(shapes, rows):
 def assert_matches_plain(backend):
     inputs = forest(past=128)
     found = with_gradients(lambda q, k, v, ends: backend(q, k, v, forest_mask(ends, 512)), *inputs)
-    for ours, expected in zip(found, with_gradients(plain, *inputs), strict=True):
+    for ours, expected in zip(found, with_gradients(plain_attention, *inputs), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
