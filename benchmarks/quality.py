@@ -1,85 +1,151 @@
-"""nDCG@10 and time of recipes that rerank BM25's candidates, from one uncached run.
+"""nDCG@10, time and refusals of recipes that rerank BM25's candidates.
 
-usage: python benchmarks/quality.py BEIR_FOLDER... [--split dev] [--config RECIPE]... [--queries N] [--depth 20]
+usage: python benchmarks/quality.py BEIR_FOLDER[:QUERIES]... [--split dev] [--config "RECIPE [KEY=VALUE]..."]...
 
-Prints one JSON line for each collection and recipe. Intervals are 95%, paired, and bootstrapped by a query's most
-relevant document, since queries about one document aren't independent.
+Prints one JSON line for each collection and recipe, then each recipe's mean over the collections. QUERIES takes a fixed
+sample. Intervals are 95%, paired, and bootstrapped by a query's most relevant document, since queries about one document
+aren't independent.
 """
 
 import argparse
+import itertools
 import json
 import random
+import shlex
 import statistics
 import time
 from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sumrank_jax import SumRank
-from sumrank_jax.data.collection import Collection, open_collection
+from sumrank_jax.core.fingerprint import fingerprint
+from sumrank_jax.core.store import DiskStore, MemoryStore
+from sumrank_jax.data.collection import open_collection
 from sumrank_jax.data.first_stage import Bm25sSettings
 from sumrank_jax.data.metrics import evaluate
-from sumrank_jax.data.records import Run
+from sumrank_jax.pipeline import Hit
+from sumrank_jax.rank.base import Order
+from sumrank_jax.training.reward import support
 
 
-def rerank(ranker: SumRank, collection: Collection, candidates: Run) -> tuple[Run, list[float]]:
-    run, seconds = dict(candidates), []
-    for query, ids in candidates.items():
-        if not any(collection.qrels[query].get(id, 0) > 0 for id in ids):
-            continue  # it scores 0 in any order
-        documents = collection.documents(ids)
+@dataclass(frozen=True)
+class Result:
+    hits: tuple[Hit, ...]
+    seconds: float
+    repaired: int
+
+
+class Remembered:
+    """A ranker that orders each list once, for recipes that have it in common."""
+
+    def __init__(self, ranker, store):
+        self.ranker, self.store, self.fingerprint = ranker, store, ranker.fingerprint
+
+    def rank(self, lists):
+        return self.store.compute(lists, lambda listed: fingerprint(self.fingerprint, listed), self.ranker.rank)
+
+
+def rerank(pipeline, collection, candidates, options, store):
+    """A Result for each query that has a relevant candidate. The others score 0 in any order."""
+
+    def rank(queries):
+        lists = [(collection.queries[query], collection.documents(shown[query])) for query in queries]
         start = time.perf_counter()
-        [ranking] = ranker.rank_many([(collection.queries[query], documents)])
-        seconds.append(time.perf_counter() - start)
-        run[query] = [hit.id for hit in ranking]
-    return run, seconds
+        rankings = pipeline.rank_many(lists)
+        return [Result(ranking.hits, time.perf_counter() - start, ranking.repaired) for ranking in rankings]
+
+    def key(query):
+        return fingerprint(made_by, collection.queries[query], shown[query])
+
+    made_by = fingerprint(pipeline.fingerprint, options.batch)
+    shown = {
+        query: random.Random(query).sample(ids, len(ids)) if options.shuffle else ids
+        for query, ids in candidates.items()
+        if any(collection.qrels[query].get(id, 0) > 0 for id in ids)
+    }
+    results = [
+        result for batch in itertools.batched(shown, options.batch) for result in store.compute(batch, key, rank)
+    ]
+    return dict(zip(shown, results, strict=True))
 
 
-def ndcg(collection: Collection, run: Run) -> dict[str, float]:
-    return evaluate(collection.qrels, run, ["nDCG@10"]).per_query["nDCG@10"]
+def facts(collection, results, timed):
+    """Refusals and support are over the documents that an LLM summarized."""
+    columns = defaultdict(list)
+    for query, result in results.items():
+        columns["repaired_answers"].append(result.repaired)
+        for hit in result.hits:
+            if hit.refusal_probability is not None:
+                kind = "positives" if collection.qrels[query].get(hit.id, 0) > 0 else "negatives"
+                columns[f"refused_{kind}"].append(hit.refused)
+                if not hit.refused:
+                    columns["support"].append(support(hit.summary, collection.documents([hit.id])[0].content))
+    seconds = np.percentile([result.seconds for result in results.values()], [50, 95]).round(2).tolist()
+    means = {name: round(statistics.fmean(column), 3) for name, column in sorted(columns.items())}
+    return means | ({"seconds_p50_p95": seconds} if timed else {})
 
 
-def difference(collection: Collection, ours: dict[str, float], theirs: dict[str, float]) -> dict[str, object]:
-    clusters = defaultdict(list)
+def resampled(collection, run):
+    """Mean nDCG@10, and then that of each resample. All runs on a collection get the same resamples."""
+    scores, clusters = evaluate(collection.qrels, run, ["nDCG@10"]).per_query["nDCG@10"], defaultdict(list)
     for query, grades in collection.qrels.items():
-        clusters[max(grades, key=grades.__getitem__)].append(ours[query] - theirs[query])
-    sums, sizes = np.array([(sum(gaps), len(gaps)) for gaps in clusters.values()]).T
-    draws = np.random.default_rng(0).integers(len(sums), size=(10_000, len(sums)))
-    interval = np.percentile(sums[draws].sum(1) / sizes[draws].sum(1), [2.5, 97.5])
-    return {"mean": round(sums.sum() / sizes.sum(), 3), "interval": interval.round(3).tolist()}
+        clusters[max(grades, key=grades.__getitem__)].append(scores[query])
+    sums, sizes = np.array([(sum(cluster), len(cluster)) for cluster in clusters.values()]).T
+    draws = np.random.default_rng(len(scores)).integers(len(sums), size=(10_000, len(sums)))
+    return np.append(sums.sum() / sizes.sum(), sums[draws].sum(1) / sizes[draws].sum(1))
 
 
-def main() -> None:
+def report(data, recipe, scores, **more):
+    def gain(gaps):
+        return [round(value, 3) for value in (gaps[0], *np.percentile(gaps[1:], [2.5, 97.5]))]
+
+    earlier = itertools.takewhile(recipe.__ne__, scores)
+    gains = {name: gain(scores[recipe] - scores[name]) for name in earlier}
+    line = {"data": data, "recipe": recipe, "nDCG@10": round(scores[recipe][0], 3), "gain_low_high": gains}
+    print(json.dumps(line | more), flush=True)
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", nargs="+")
     parser.add_argument("--split", default="dev")
     parser.add_argument("--config", action="append", help="each is also compared with those before it")
-    parser.add_argument("--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE")
-    parser.add_argument("--queries", type=int, help="a fixed sample of this many")
     parser.add_argument("--depth", type=int, default=20)
-    arguments = parser.parse_args()
-    rankers = {recipe: SumRank.load(recipe, arguments.overrides) for recipe in arguments.config or ["default"]}
-    for data in arguments.data:
-        collection = open_collection(data, arguments.split)
+    parser.add_argument("--shuffle", action="store_true", help="hide the first stage's order")
+    parser.add_argument("--batch", type=int, default=1, help="queries at once; above 1 shares shortlists, untimed")
+    parser.add_argument("--keep", metavar="FOLDER", help="for rankings with their times, so that a run resumes")
+    options = parser.parse_args()
+    results, orders = (
+        DiskStore(f"{options.keep}/{kind.__name__}", kind) if options.keep else MemoryStore(1 << 32)
+        for kind in (Result, Order)
+    )
+    pipelines = {}
+    for recipe in options.config or ["default"]:
+        name, *overrides = shlex.split(recipe)
+        pipelines[recipe] = pipeline = SumRank.load(name, overrides)
+        if options.batch > 1 and (shortlist := pipeline.shortlist):
+            shared = replace(shortlist, ranker=Remembered(shortlist.ranker, orders))
+            pipelines[recipe] = replace(pipeline, shortlist=shared)
+    by_collection = []
+    for data in options.data:
+        folder, _, count = data.partition(":")
+        collection = open_collection(folder, options.split)
         queries = sorted(collection.queries)
         random.Random(0).shuffle(queries)
-        collection = collection.subset(queries[: arguments.queries])
-        candidates = Bm25sSettings().retrieve(collection, arguments.depth)
-        scores = {"bm25": ndcg(collection, candidates)}
-        for recipe, ranker in rankers.items():
-            run, seconds = rerank(ranker, collection, candidates)
-            ours = ndcg(collection, run)
-            report = {
-                "data": data,
-                "recipe": recipe,
-                "queries": len(run),
-                "nDCG@10": round(statistics.mean(ours.values()), 3),
-                "bm25": round(statistics.mean(scores["bm25"].values()), 3),
-                "gain_over": {name: difference(collection, ours, theirs) for name, theirs in scores.items()},
-                "median_seconds": round(statistics.median(seconds), 2),
-            }
-            print(json.dumps(report), flush=True)
-            scores[recipe] = ours
+        collection = collection.subset(queries[: int(count) if count else None])
+        candidates = Bm25sSettings().retrieve(collection, options.depth)
+        by_collection.append(scores := {"bm25": resampled(collection, candidates)})
+        report(data, "bm25", scores, queries=len(candidates))
+        for recipe, pipeline in pipelines.items():
+            found = rerank(pipeline, collection, candidates, options, results)
+            run = candidates | {query: [hit.id for hit in result.hits] for query, result in found.items()}
+            scores[recipe] = resampled(collection, run)
+            report(data, recipe, scores, **facts(collection, found, timed=options.batch == 1))
+    means = {name: np.mean([scores[name] for scores in by_collection], 0) for name in by_collection[0]}
+    for recipe in means if len(by_collection) > 1 else ():
+        report("mean", recipe, means)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Figures that were published or computed elsewhere. They need the public data in ../shared/data."""
+"""Figures that were published or computed elsewhere. They need copies of the public collections."""
 
 from pathlib import Path
 
