@@ -3,8 +3,8 @@
 usage: python benchmarks/quality.py BEIR_FOLDER[:QUERIES]... [--split dev] [--config "RECIPE [KEY=VALUE]..."]...
 
 Prints one JSON line for each collection and recipe, then each recipe's mean over the collections. QUERIES takes a fixed
-sample. Intervals are 95%, paired, and bootstrapped by a query's most relevant document, since queries about one document
-aren't independent.
+sample. Intervals are 95%, paired, and bootstrapped by a query's most relevant document, since queries about one
+document aren't independent.
 """
 
 import argparse

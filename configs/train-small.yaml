@@ -20,10 +20,20 @@ train:
       kind: key-sentences
       ranker: {kind: cross-encoder}
       words: 32
-    pairs: 7000
-    negative_share: 0.35
+      skip_short_lines: true
+    pairs: 9200
     refuse_negatives: true
-  sft: {batch_size: 8, learning_rate: 1.0e-3, schedule: cosine, warmup: 0.05, dev_every: 230, save_minutes: 3}
+  sft:
+    from_ranker: true
+    paired: true
+    first_token_weight: 8
+    batch_size: 4
+    learning_rate: 5.0e-4
+    schedule: cosine
+    warmup: 0.02
+    micro_batch_tokens: 1024
+    dev_every: 270
+    save_minutes: 3
   lists: {queries: 400, size: 6}
   grpo:
     ranker: {kind: cross-encoder}

@@ -16,6 +16,7 @@ from sumrank_jax.summarize.base import Pair, Summary
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[.!?][\"'\u2019\u201d)])\s+|(?<=[\u3002\uff01\uff1f])|\n")
 _FEWEST_CHARACTERS = 40  # a shorter sentence says too little alone, and joins the next
+_SHORT_LINE = re.compile(f"^.{{2,{_FEWEST_CHARACTERS - 1}}}$", re.MULTILINE)  # a GAP's line has one character
 
 
 class KeySentencesSettings(Settings):
@@ -23,9 +24,10 @@ class KeySentencesSettings(Settings):
     ranker: RankerSettings
     words: PositiveInt = 40  # the most in a summary
     blocks: PositiveInt = 4  # the best-matching blocks, among whose sentences it chooses
+    skip_short_lines: bool = False  # such as a heading, or "Okay." in a transcript
 
     def build(self) -> "KeySentences":
-        return KeySentences(self.ranker.build(), self.words, self.blocks)
+        return KeySentences(self.ranker.build(), self.words, self.blocks, self.skip_short_lines)
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,11 @@ class KeySentences:
     ranker: Ranker
     words: int
     blocks: int
+    skip_short_lines: bool = False
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint("key-sentences", self.ranker.fingerprint, self.words, self.blocks)
+        return fingerprint("key-sentences", self.ranker.fingerprint, self.words, self.blocks, self.skip_short_lines)
 
     def summarize(self, pairs: Sequence[Pair]) -> list[Summary]:
         lists = [(query, self._sentences(best_blocks(query, doc.content, self.blocks))) for query, doc in pairs]
@@ -44,6 +47,8 @@ class KeySentences:
         return [Summary(self._join(found, order.indices)) for (_, found), order in zip(lists, orders, strict=True)]
 
     def _sentences(self, text: str) -> list[str]:
+        if self.skip_short_lines and split_blocks(kept := _SHORT_LINE.sub("", text)):
+            text = kept
         sentences: list[str] = []
         for block in text.split(GAP):
             first = len(sentences)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from etils import epath
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from sumrank_jax.core.errors import InputError, RecipeError
 from sumrank_jax.core.settings import Settings
@@ -18,11 +19,10 @@ from sumrank_jax.training.dev import Dev, DevSettings
 from sumrank_jax.training.grpo import GrpoSettings, grpo
 from sumrank_jax.training.judge import Judge
 from sumrank_jax.training.lists import ListSettings, RankedList, make_lists
-from sumrank_jax.training.loop import LoopSettings
 from sumrank_jax.training.policy import PolicySettings
 from sumrank_jax.training.queries import Queries, Source
 from sumrank_jax.training.ranker import DistillationSettings, train_ranker
-from sumrank_jax.training.sft import sft
+from sumrank_jax.training.sft import SftSettings, sft
 from sumrank_jax.training.teach import Lesson, TeachSettings, teach
 
 
@@ -31,12 +31,19 @@ class TrainSettings(Settings):
     data: tuple[Source, ...] = ()
     false_negative_filter: RankerSettings | None = None  # drops unjudged candidates that it ranks above every positive
     teach: TeachSettings = TeachSettings()
-    sft: LoopSettings | None = LoopSettings()  # null: GRPO starts from the untrained model
+    sft: SftSettings | None = SftSettings()  # null: GRPO starts from the untrained model
     lists: ListSettings = ListSettings()
     grpo: GrpoSettings = GrpoSettings()
     ranker: DistillationSettings | None = None
     dev: DevSettings | None = None
     seed: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _check_start(self) -> Self:
+        own = self.ranker and (self.ranker.model.name, self.ranker.model.lora)
+        if self.sft and self.sft.from_ranker and own != (self.policy.name, self.policy.lora):
+            raise ValueError("sft.from_ranker needs a train.ranker whose model has the policy's name and lora")
+        return self
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,8 @@ class Training:
         settings = self.settings
         if settings.sft is None:
             raise RecipeError("the recipe turns SFT off: train.sft is null")
+        if settings.sft.from_ranker:
+            self._check_finished("ranker")
         lessons = existing_dataset(self.output / "teach", Lesson)
         sft(self.output, settings.sft, settings.policy, lessons, self._dev, settings.seed)
 
@@ -89,10 +98,13 @@ class Training:
     def _before_grpo(self) -> Model:
         if self.settings.sft is None:
             return self.settings.policy.load(self.settings.seed)
-        last = latest_checkpoint(self.output / "sft")
-        if last is None or last.progress["step"] < last.progress["steps"]:
-            raise InputError(f"{self.output / 'sft'} isn't finished: run `sumrank train sft` first, or `train all`")
+        self._check_finished("sft")
         return self.settings.policy.load(self.settings.seed, self.output / "sft")
+
+    def _check_finished(self, stage: str) -> None:
+        last = latest_checkpoint(self.output / stage)
+        if last is None or last.progress["step"] < last.progress["steps"]:
+            raise InputError(f"{self.output / stage} isn't finished: run `sumrank train {stage}` first, or `train all`")
 
     @cached_property
     def _queries(self) -> Queries:

@@ -19,17 +19,19 @@ from safetensors.numpy import load_file
 
 from sumrank_jax import SumRank
 from sumrank_jax.cli import main
-from sumrank_jax.core.errors import BackendError, ModelError, TrainingError
+from sumrank_jax.core.errors import BackendError, InputError, ModelError, RecipeError, TrainingError
 from sumrank_jax.core.recipes import load_recipe
 from sumrank_jax.data.collection import open_collection
 from sumrank_jax.data.formats.lines import write_jsonl
 from sumrank_jax.data.stored import read_records
 from sumrank_jax.generation.local import LocalSettings
 from sumrank_jax.model.weights import named_tensors
+from sumrank_jax.summarize.refusal import REFUSAL
 from sumrank_jax.training.checkpoints import Checkpoints
 from sumrank_jax.training.dev import Dev
 from sumrank_jax.training.lists import RankedList
 from sumrank_jax.training.run import Training, TrainSettings
+from sumrank_jax.training.trainer import Trainer
 from tests.plain import CHECKPOINTS, plain_logits
 from tests.servers import JetStream
 
@@ -286,3 +288,31 @@ def test_a_later_format_is_refused(trained, tmp_path):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": 99}))
     with pytest.raises(ModelError, match="has format 99"):
         tensors(tmp_path / "4")
+
+
+def test_paired_sft_takes_whole_queries_and_can_start_from_the_ranker(tmp_path, monkeypatch):
+    said = {"a": ["Yes.", REFUSAL], "b": [REFUSAL, "So.", REFUSAL], "c": ["Yes."], "d": [REFUSAL]}
+    lessons = [{"query": q, "document": f"{q}{n}", "summary": s} for q in said for n, s in enumerate(said[q])]
+    write_jsonl(tmp_path / "own.jsonl", lessons)
+    run = training(
+        tmp_path,
+        "dev=null",
+        f"teach.examples={tmp_path / 'own.jsonl'}",
+        "sft={from_ranker: true, paired: true, first_token_weight: 3, epochs: 1, batch_size: 1, learning_rate: 1.0e-7}",
+        "ranker={model: {name: 'random:tiny', mesh: {fsdp: 1}}, summarizer: {kind: whole}, queries: 2, max_size: 2}",
+        "ranker.sft.learning_rate=0.01",
+    )
+    run.teach()
+    with pytest.raises(InputError, match="run `sumrank train ranker` first"):
+        run.sft()
+    run.ranker()
+    weights, update = [], Trainer.update
+    monkeypatch.setattr(Trainer, "update", lambda *a, weight: weights.append(weight) or update(*a, weight=weight))
+    run.sft()
+    assert sorted(map(len, weights)) == [2, 3]
+    assert all(each[0] == pytest.approx(3 * each[1]) for batch in weights for [each] in batch)
+    assert_same(tmp_path / "sft", tmp_path / "ranker", tolerance=1e-5)
+    with pytest.raises(AssertionError):
+        assert_same(tmp_path / "sft", "random:tiny", tolerance=1e-5)
+    with pytest.raises(RecipeError, match="from_ranker needs"):
+        training(tmp_path, "sft.from_ranker=true")

@@ -22,3 +22,11 @@ SENTENCES = [
 def test_the_best_sentences_that_fit_are_kept_in_order(text, words, expected):
     summarizer = KeySentencesSettings(ranker={"kind": "block-matching"}, words=words).build()
     assert summarizer.summarize([("keeper lamp", Document("1", text))])[0].text == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [(f"The keeper\n{SENTENCES[0]}\nB: Okay.\n…\nLamp!", SENTENCES[0]), ("Lamp!", "Lamp!")]
+)
+def test_short_lines_can_be_skipped_unless_there_is_nothing_else(text, expected):
+    summarizer = KeySentencesSettings(ranker={"kind": "block-matching"}, skip_short_lines=True).build()
+    assert summarizer.summarize([("keeper lamp", Document("1", text))])[0].text == expected
