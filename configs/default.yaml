@@ -1,13 +1,23 @@
-# For a CPU: a small cross-encoder reads the blocks of each document that match the query best.
-# The numbers were chosen on the dev splits of FairytaleQA, QMSum and SQuAD's articles.
+# For a CPU. A small cross-encoder shortlists five documents by their best blocks. Two adapters on SmolLM2-135M, which
+# train-small trained, summarize those and rank the summaries. The numbers were chosen on the dev splits of FairytaleQA,
+# QMSum and SQuAD's articles.
+shortlist:
+  ranker:
+    kind: cross-encoder
+    model: cross-encoder/ms-marco-MiniLM-L6-v2
+    blocks: 4
+    match_weight: 6
+    softness: 2
+  depth: 5
+  fusion: {refusal: 0.5, rank: 0.5}
+  skip_unreadable: true
 summarizer:
-  kind: best-blocks
-  blocks: 4
+  kind: llm
+  model: {name: "built-in:summarizer"}
+  max_tokens: 56
 ranker:
-  kind: cross-encoder
-  model: cross-encoder/ms-marco-MiniLM-L6-v2
-  blocks: 4
-  match_weight: 6
-  softness: 2
+  kind: listwise
+  model: {name: "built-in:ranker"}
+  mode: constrained
 fallback:
   kind: block-matching

@@ -10,7 +10,7 @@ experiment:
   stability_queries: 2
   systems:
     BM25: {rerank: false}
-    Default recipe: {recipe: default}
+    Cross-encoder recipe: {recipe: cross-encoder}
     FirstP-128: {recipe: firstp}
     Cross-encoder:
       ranker: {kind: cross-encoder, model: cross-encoder/ms-marco-MiniLM-L6-v2}

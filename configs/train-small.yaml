@@ -57,7 +57,8 @@ train:
       words: 32
       blocks: 2
     teacher: {kind: cross-encoder}
-    sft: {batch_size: 4, learning_rate: 1.0e-3, schedule: cosine, warmup: 0.05, dev_every: 250, save_minutes: 3}
+    # The dev sample is too small to tell its checkpoints apart, so only the last one is scored.
+    sft: {batch_size: 4, learning_rate: 1.0e-3, schedule: cosine, warmup: 0.05, dev_every: 1000, save_minutes: 3}
   dev:
     data:
       - {collection: fairytaleqa, queries: 24, depth: 8}

@@ -17,7 +17,7 @@ from sumrank_jax.generation.remote_settings import JetStreamSettings
 
 
 class Server:
-    def __init__(self, kind, *overrides, config="default", environment=None):
+    def __init__(self, kind, *overrides, config="block-matching", environment=None):
         self._command = [sys.executable, "-m", "sumrank_jax.cli", "serve", kind, "--config", str(config)]
         self._command += [f"--set={override}" for override in overrides]
         self._environment = os.environ | {"JAX_NUM_CPU_DEVICES": "1"} | (environment or {})

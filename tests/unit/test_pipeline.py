@@ -147,7 +147,7 @@ def test_half_a_surrogate_pair_reaches_no_tokenizer():
     assert SumRank(summarizer(), InputOrder()).rank("\ud800", ["worth \udfff"])[0].summary == "worth \ufffd"
 
 
-@pytest.mark.parametrize("name", ["default", "maxp", "firstp", "smollm2", "gpu", "qwen3-reranker"])
+@pytest.mark.parametrize("name", ["default", "cross-encoder", "maxp", "firstp", "smollm2", "gpu", "qwen3-reranker"])
 def test_recipes_are_valid(name):
     assert load_recipe(PipelineSettings, name).skip_refusals
 

@@ -6,11 +6,11 @@ from sumrank_jax.pipeline import PipelineSettings
 
 
 def test_a_recipe_extends_another_and_a_new_kind_starts_afresh(tmp_path):
-    (tmp_path / "a.yaml").write_bytes(b"\xef\xbb\xbfextends: default\r\nranker: {blocks: 9}\r\n")
+    (tmp_path / "a.yaml").write_bytes(b"\xef\xbb\xbfextends: cross-encoder\r\nranker: {blocks: 9}\r\n")
     (tmp_path / "b.yaml").write_text("extends: a.yaml\nsummarizer: {kind: whole}")
     values = read_recipe(tmp_path / "b.yaml", ["ranker.softness=0"])
     assert values["summarizer"] == {"kind": "whole"}
-    assert values["ranker"] == read_recipe("default")["ranker"] | {"blocks": 9, "softness": 0}
+    assert values["ranker"] == read_recipe("cross-encoder")["ranker"] | {"blocks": 9, "softness": 0}
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_a_recipe_extends_another_and_a_new_kind_starts_afresh(tmp_path):
 )
 def test_a_bad_setting_is_named(override, message):
     with pytest.raises(RecipeError, match=message):
-        load_recipe(PipelineSettings, "default", [override])
+        load_recipe(PipelineSettings, "cross-encoder", [override])
 
 
 @pytest.mark.parametrize(

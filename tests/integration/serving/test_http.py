@@ -14,7 +14,7 @@ DOCUMENTS = ["Tides follow the moon.", "A delta is made of silt.", "Bees dance."
 
 @pytest.fixture(scope="module")
 def server():
-    with Server("api", "ranker={kind: block-matching}", environment={"SUMRANK_API_KEY": KEY}) as server:
+    with Server("api", config="block-matching", environment={"SUMRANK_API_KEY": KEY}) as server:
         yield server
 
 
