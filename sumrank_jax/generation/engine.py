@@ -116,7 +116,8 @@ class Engine:
 
         def run(batch: Batch) -> tuple[Batch, Any, Any]:
             with jax.set_mesh(mesh):
-                return batch, *steps.prefill(self.model.weights, batch.rows, past, dtype if keep else None)
+                cache, logprobs = steps.prefill(self.model.weights, batch.rows, past, dtype if keep else None)
+            return batch, cache, logprobs
 
         for batch, cache, logprobs in overlapped(run, pack(rest, tokens, shards("batch", mesh), shared), mesh.size):
             logprobs = np.asarray(logprobs, np.float64) if logprobs.size else np.zeros(logprobs.shape)

@@ -5,6 +5,7 @@ import pytest
 
 from sumrank_jax import Document, SumRank
 from sumrank_jax.rank.cross_encoder import CrossEncoderSettings
+from sumrank_jax.rank.listwise import ListwiseSettings
 from sumrank_jax.summarize.seq2seq import Seq2SeqSettings
 from tests.scripted_models import CHECKPOINTS
 
@@ -36,7 +37,24 @@ def test_the_default_finds_evidence_deep_in_a_document_and_shows_it(default):
     best = default.rank("Who tended the lighthouse?", DOCUMENTS)[0]
     assert best.index == 2
     assert EVIDENCE in best.summary
-    assert len(best.summary.split()) <= 100
+    assert len(best.summary.split()) <= 40 and not best.refused
+
+
+def test_the_shipped_summarizer_copies_the_answer_and_refuses_the_rest(default):
+    query, useless = "Who tended the lighthouse?", "Owls hunt mice at night, and sleep in the barn by day."
+    documents = [Document("a", f"{useless} {EVIDENCE} {useless}"), Document("b", useless)]
+    found, refused = default.summarizer.summarize([(query, document) for document in documents])
+    assert EVIDENCE in found.text and refused.refused
+    assert found.refusal_probability < 0.5 < refused.refusal_probability
+
+
+def test_the_shipped_ranker_finds_the_answer_in_a_whole_window_unconstrained():
+    passages = [f"In {1880 + n} a fox was seen near the old mill on most days." for n in range(19)]
+    passages.insert(13, EVIDENCE)
+    [order] = (
+        ListwiseSettings(model={"name": "built-in:ranker"}).build().rank([("Who tended the lighthouse?", passages)])
+    )
+    assert order.indices[0] == 13 and not order.unusable
 
 
 def test_the_default_reads_english_that_is_full_of_jargon(default):
@@ -61,7 +79,7 @@ def test_the_default_gives_no_high_score_when_nothing_is_relevant(default):
 )
 def test_the_default_equals_block_matching_on_text_that_it_cannot_read(default, query, documents):
     ranking = default.rank(query, documents)
-    assert ranking == SumRank.load("block-matching").rank(query, documents)
+    assert ranking == SumRank.load("block-matching", ["summarizer.kind=whole"]).rank(query, documents)
     assert ranking[0].index == 2
 
 

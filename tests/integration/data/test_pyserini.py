@@ -80,7 +80,7 @@ def test_an_index_by_folder_or_by_prebuilt_name(java, collection, tmp_path, monk
 
 
 def test_the_command_prints_nothing_of_javas_and_ends(java, collection, tmp_path):
-    options = "--first-stage pyserini --set summarizer.kind=whole --set ranker.kind=input-order --output /dev/stdout"
+    options = "--first-stage pyserini --config block-matching --set ranker.kind=input-order --output /dev/stdout"
     command = [sys.executable, "-m", "sumrank_jax.cli", "rerank", "--data", collection.name, *options.split()]
     result = subprocess.run(command, capture_output=True, timeout=120, check=True)
     (tmp_path / "run").write_bytes(result.stdout)
