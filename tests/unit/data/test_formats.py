@@ -92,7 +92,9 @@ def test_a_fault_names_its_file_and_line(tmp_path, read, data, message):
         read(tmp_path / "file")
 
 
-@pytest.mark.parametrize("data", [gzip.compress(b"1\tone\n" * 999)[:-9], b"1\tnot packed\n"])
+@pytest.mark.parametrize(
+    "data", [gzip.compress(b"1\tone\n" * 999)[:-9], b"1\tnot packed\n"], ids=["cut short", "not packed"]
+)
 def test_damaged_gzip_is_refused(tmp_path, data):
     (tmp_path / "file.gz").write_bytes(data)
     with pytest.raises(InputError, match="damaged gzip"):
