@@ -32,7 +32,7 @@ train:
     schedule: cosine
     warmup: 0.02
     micro_batch_tokens: 1024
-    dev_every: 270
+    dev_every: 1000  # the dev sample is too small to tell checkpoints apart, so only the last one is scored
     save_minutes: 3
   lists: {queries: 400, size: 6}
   grpo:
@@ -57,7 +57,6 @@ train:
       words: 32
       blocks: 2
     teacher: {kind: cross-encoder}
-    # The dev sample is too small to tell its checkpoints apart, so only the last one is scored.
     sft: {batch_size: 4, learning_rate: 1.0e-3, schedule: cosine, warmup: 0.05, dev_every: 1000, save_minutes: 3}
   dev:
     data:
