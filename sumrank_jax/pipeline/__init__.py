@@ -75,9 +75,7 @@ class SumRank:
     def _rank(self, lists: list[Listed], degrade: bool) -> list[Ranking]:
         try:
             if self.shortlist is not None:
-                # If the rest fails, the shortlist's own order is the next best.
-                rest = replace(self, shortlist=None, fallback=None)
-                return self.shortlist.rank(lists, lambda tops: rest._rank(tops, degrade))
+                return self._rank_shortlisted(self.shortlist, lists, degrade)
             summarize(self.summarizer, lists)
             orders = self.ranker.rank([(listed.query, listed.passages(self.skip_refusals)) for listed in lists])
         except BackendError as error:
@@ -89,15 +87,28 @@ class SumRank:
             return [self._degrade(listed, str(error)) for listed in lists]
         return [self._accept(listed, order, degrade) for listed, order in zip(lists, orders, strict=True)]
 
+    def _rank_shortlisted(self, shortlist: Shortlist, lists: list[Listed], degrade: bool) -> list[Ranking]:
+        orders = shortlist.order(lists)
+        for listed, order in zip(lists, orders, strict=True):
+            if failure := self._failure(listed, order, "shortlist.ranker", degrade):
+                raise RejectionError(failure)
+        rest = replace(self, shortlist=None, fallback=None)  # if that fails, the shortlist's order is the next best
+        return shortlist.refine(lists, orders, lambda tops: rest._rank(tops, degrade))
+
     def _accept(self, listed: Listed, order: Order, degrade: bool) -> Ranking:
-        counts = {"answers": order.answers, "repaired": order.repaired, "unusable": order.unusable}
+        failure = self._failure(listed, order, "ranker", degrade)
+        hits = self._degrade(listed, failure).hits if failure else listed.hits(order, self.skip_refusals)
+        return Ranking(hits, failure, order.answers, order.repaired, order.unusable)
+
+    def _failure(self, listed: Listed, order: Order, part: str, degrade: bool) -> str | None:
+        """Why `order` can't be used, which is an error unless `degrade`."""
         if order.unusable <= self.max_unusable * order.answers:
-            return Ranking(listed.hits(order, self.skip_refusals), None, **counts)
-        failure = f"{order.unusable} of the ranker's {order.answers} answers named no passage"
+            return None
+        failure = f"{order.unusable} of the {part}'s {order.answers} answers named no passage"
         if not degrade:
-            remedy = "set ranker.mode=constrained, or max_unusable to keep such windows in their order"
+            remedy = f"set {part}.mode=constrained, or max_unusable to keep such windows in their order"
             raise BackendError(f"{failure}, for the query {listed.query[:80]!r}: {remedy}")
-        return Ranking(self._degrade(listed, failure).hits, failure, **counts)
+        return failure
 
     def _degrade(self, listed: Listed, failure: str) -> Ranking:
         if self.fallback is not None:

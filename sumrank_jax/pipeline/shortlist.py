@@ -14,6 +14,7 @@ from sumrank_jax.pipeline.listed import Listed
 from sumrank_jax.pipeline.ranking import Hit, Ranking
 from sumrank_jax.rank.base import Order, Ranker
 from sumrank_jax.rank.settings import RankerSettings
+from sumrank_jax.summarize.base import Summary
 
 _SUREST = 1e-4  # no refusal's probability counts as nearer to 0 or 1
 
@@ -45,38 +46,34 @@ class Shortlist:
     def fingerprint(self) -> str:
         return fingerprint(self.ranker.fingerprint, self.settings.model_dump(exclude={"ranker"}))
 
-    def rank(self, lists: list[Listed], refine: Callable[[list[Listed]], list[Ranking]]) -> list[Ranking]:
-        """`refine` summarizes and ranks the best of each list."""
-        present = [[i for i, doc in enumerate(listed.documents) if doc.content.strip()] for listed in lists]
-        read = [
-            Listed(each.query, [each.documents[i] for i in kept]) for each, kept in zip(lists, present, strict=True)
-        ]
-        orders = self.ranker.rank([(each.query, [document.content for document in each.documents]) for each in read])
+    def order(self, lists: list[Listed]) -> list[Order]:
+        """Of each list's documents that aren't blank."""
+        return self.ranker.rank([(listed.query, _whole(listed).passages(False)) for listed in lists])
+
+    def refine(
+        self, lists: list[Listed], orders: list[Order], rank: Callable[[list[Listed]], list[Ranking]]
+    ) -> list[Ranking]:
+        """`rank` summarizes and ranks the best of each list."""
+        firsts = [_hits(_whole(listed), order) for listed, order in zip(lists, orders, strict=True)]
         tops = [
-            Listed(each.query, [each.documents[i] for i in order.indices[: self._depth(order)]])
-            for each, order in zip(read, orders, strict=True)
+            Listed(listed.query, [listed.documents[hit.index] for hit in first[: self._depth(order)]])
+            for listed, order, first in zip(lists, orders, firsts, strict=True)
         ]
-        return [self._merge(*parts) for parts in zip(lists, present, orders, refine(tops), strict=True)]
+        return [self._merge(*parts) for parts in zip(orders, firsts, rank(tops), strict=True)]
 
     def _depth(self, order: Order) -> int:
-        return 0 if order.unreadable and self.settings.skip_unreadable else self.settings.depth
+        return 0 if order.unreadable and self.settings.skip_unreadable else min(self.settings.depth, len(order.indices))
 
-    def _merge(self, listed: Listed, present: list[int], order: Order, top: Ranking) -> Ranking:
-        """The shortlist, then the rest, then whatever is blank. A document with no summary shows its best block."""
-
-        def excerpt(place: int) -> str:
-            chosen = order.indices[place]
-            given = order.excerpts and order.excerpts[chosen]
-            return given or best_blocks(listed.query, listed.documents[present[chosen]].content, 1)
-
-        head = [] if top.degraded else self._fused(order, top)
-        hits = [replace(hit, summary=excerpt(hit.index)) if hit.refused else hit for hit in head]
-        hits += [Hit(place, "", 0.0, excerpt(place)) for place in range(len(head), len(present))]
-        hits = [replace(hit, index=present[order.indices[hit.index]]) for hit in hits]
-        hits += [Hit(index, "", 0.0, "") for index in sorted(set(range(len(listed.documents))) - set(present))]
-        scores = itertools.chain(sorted(order.probabilities or [hit.score for hit in top])[::-1], itertools.repeat(0.0))
-        scored = (replace(hit, id=listed.documents[hit.index].id, score=next(scores)) for hit in hits)
-        return replace(top, hits=tuple(scored))
+    def _merge(self, order: Order, first: tuple[Hit, ...], top: Ranking) -> Ranking:
+        """`first` with its head in a new order. A refused document keeps its excerpt."""
+        head = [
+            replace(hit, index=first[hit.index].index, summary=(first[hit.index] if hit.refused else hit).summary)
+            for hit in ([] if top.degraded else self._fused(order, top))
+        ]
+        scores = itertools.chain((hit.score for hit in (first if order.probabilities else top)), itertools.repeat(0.0))
+        hits = tuple(replace(hit, score=next(scores)) for hit in (*head, *first[len(head) :]))
+        counts = top.answers + order.answers, top.repaired + order.repaired, top.unusable + order.unusable
+        return Ranking(hits, top.failure, *counts)
 
     def _fused(self, order: Order, top: Ranking) -> list[Hit]:
         if (fusion := self.settings.fusion) is None:
@@ -87,3 +84,14 @@ class Shortlist:
             return first - fusion.penalty(hit, rank)
 
         return [hit for _, hit in sorted(enumerate(top, 1), key=lambda pair: -score(*pair))]
+
+
+def _whole(listed: Listed) -> Listed:
+    return replace(listed, summaries=[Summary(document.content.strip()) for document in listed.documents])
+
+
+def _hits(whole: Listed, order: Order) -> tuple[Hit, ...]:
+    """Each shows the block that earned its score, or else the one that matches best."""
+    given = itertools.zip_longest(order.excerpts or (), whole.passages(False))
+    excerpts = tuple(excerpt or best_blocks(whole.query, text, 1) for excerpt, text in given)
+    return whole.hits(replace(order, excerpts=excerpts), False)

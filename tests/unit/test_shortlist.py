@@ -108,6 +108,16 @@ def test_a_failure_of_the_shortlist_goes_to_the_fallback():
     assert ranking.degraded and indices(ranking)[0] == 4
 
 
+def test_a_shortlist_that_answers_nonsense_fails_its_own_list_alone():
+    first = ListwiseRanker(ScriptedModel(lambda prompt: "no idea" if "Query: nothing" in prompt else "[2] > [2]"))
+    lists = [("nothing", DOCUMENTS), ("q", DOCUMENTS)]
+    failed, repaired = pipeline(first, depth=1).rank_many(lists, degrade=True)
+    assert "named no passage" in failed.failure and indices(failed)[0] == 4
+    assert not repaired.degraded and repaired.repaired == 1 and indices(repaired) == [1, 0, 3, 4, 5, 2]
+    with pytest.raises(BackendError, match=r"set shortlist\.ranker\.mode=constrained"):
+        pipeline(first).rank_many(lists)
+
+
 def test_the_fingerprint_covers_the_shortlist():
     pipelines = [pipeline(), pipeline(depth=3), pipeline(fusion={}), dataclasses.replace(pipeline(), shortlist=None)]
     assert len({each.fingerprint for each in pipelines}) == 4
