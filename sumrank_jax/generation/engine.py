@@ -102,12 +102,12 @@ class Engine:
         page_bytes = 2 * math.prod(steps.pool_shape(weights.decoder.config, 1)) * dtype.itemsize
         budget = max(int(self._cache_bytes // page_bytes) // unit * unit, bucket(at_least, unit, steps=1))
         pages = min(budget, bucket(pages, unit, steps=8))
-        if pages * page_bytes > _LARGE_POOL_BYTES:
+        if on_cpu() and pages * page_bytes > _LARGE_POOL_BYTES:
             release_freed_memory()
         return Slots(weights, mesh, dtype, count, members, pages)
 
     def prefill(self, families: Sequence[Family], keep: bool = True) -> Iterator[tuple[int, Any, list[float]]]:
-        """Each family's index, Prefix (if kept) and continuations' log-probabilities. Passes run on demand."""
+        """Each family's index, Prefix (if kept) and continuations' log-probabilities, as its pass ends."""
         mesh, dtype = self.model.mesh, storage_dtype(self.model.precision)
         tokens = self.settings.prefill_tokens or (CPU_PASS if on_cpu() else 16384 * shards("batch", mesh))
         past, shared = self._shared_start(families, tokens)

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from sumrank_jax.generation.base import Request, Tokens
+from sumrank_jax.generation.base import Tokens
 
 _LONGEST_MATCH = 6
 
 type Guesser = Callable[[Tokens, int], list[int]]  # from the tokens so far, up to this many more
 
 
-def guesser(request: Request) -> Guesser:
-    return _forced(request.constraint) if request.constraint else _copied(request.sources)
-
-
-def _forced(constraint: Callable[[Tokens], Tokens]) -> Guesser:
+def forced(constraint: Callable[[Tokens], Tokens]) -> Guesser:
     def guess(tokens: Tokens, count: int) -> list[int]:
         ahead: list[int] = []
         while len(ahead) < count and len(allowed := constraint((*tokens, *ahead))) == 1:
@@ -23,7 +19,7 @@ def _forced(constraint: Callable[[Tokens], Tokens]) -> Guesser:
     return guess
 
 
-def _copied(sources: Sequence[Tokens]) -> Guesser:
+def copied(sources: Sequence[Tokens]) -> Guesser:
     """What follows the longest end of the tokens that a source has. Tokens are characters here, for `str.find`."""
     texts = ["".join(map(chr, source)) for source in sources]
 

@@ -5,9 +5,10 @@ Every decision follows from the requests and the tokens so far, so all hosts of 
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 
 from sumrank_jax.generation.base import Request, Tokens
-from sumrank_jax.generation.guessing import guesser
+from sumrank_jax.generation.guessing import Guesser, copied, forced
 from sumrank_jax.generation.slots import Prefix, Slots
 
 
@@ -21,15 +22,22 @@ class Draft:
     probe_probability: float | None = None
     allowed: Tokens | None = None
     done: bool = False
-    guessable: bool = True  # the last token was, or would have been, guessed
 
     def __post_init__(self) -> None:
-        self.guess = guesser(self.request)
+        self.constraint = self.request.constraint and cache(self.request.constraint)  # guessing asks it too
         self._look_ahead()
+
+    @cached_property
+    def guess(self) -> Guesser:
+        return forced(self.constraint) if self.constraint else copied(self.request.sources)
+
+    @property
+    def guessable(self) -> bool:
+        """Whether the last token was, or would have been, guessed."""
+        return bool(self.constraint) or not self.tokens or self.guess(self.tokens[:-1], 1) == self.tokens[-1:]
 
     def append(self, token: int, logprob: float, stop_ids: Set[int]) -> None:
         if not self.done:
-            self.guessable = self.allowed is not None or self.guess(self.tokens, 1) == [token]
             self.tokens.append(token)
             self.logprobs.append(logprob)
             self.done = token in stop_ids and not self.request.ignore_stop
@@ -37,8 +45,8 @@ class Draft:
 
     def _look_ahead(self) -> None:
         self.done = self.done or len(self.tokens) >= self.request.max_tokens
-        if self.request.constraint and not self.done:
-            self.allowed = self.request.constraint(tuple(self.tokens))
+        if self.constraint and not self.done:
+            self.allowed = self.constraint(tuple(self.tokens))
             self.done = not self.allowed
 
 
@@ -76,12 +84,12 @@ def _speculate(active: dict[int, Group], slots: Slots, stop_ids: Set[int]) -> bo
         return False
     drafts = {slot: draft for slot, [draft] in active.items()}
     guesses = {slot: draft.guess(draft.tokens, slots.guesses) for slot, draft in drafts.items()}
-    if 2 * sum(draft.guessable and len(guesses[slot]) > 1 for slot, draft in drafts.items()) < len(drafts):
+    if 2 * sum(len(guesses[slot]) > 1 and draft.guessable for slot, draft in drafts.items()) < len(drafts):
         return False
     allowed = {
-        (slot, ahead, 0): draft.request.constraint((*draft.tokens, *guesses[slot][:ahead]))
+        (slot, ahead, 0): draft.constraint((*draft.tokens, *guesses[slot][:ahead]))
         for slot, draft in drafts.items()
-        if draft.request.constraint
+        if draft.constraint
         for ahead in range(len(guesses[slot]) + 1)
     }
     runs = slots.check(guesses, allowed)

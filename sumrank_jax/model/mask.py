@@ -3,7 +3,6 @@
 The queries are a row's last tokens; keys before them come from an earlier pass.
 """
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -21,9 +20,9 @@ class Mask(NamedTuple):
 
 
 def forest_mask(ends: Array, queries: int) -> Mask:
-    keys, block = ends.shape[1], math.gcd(BLOCK, queries)
-    starts = jnp.arange(keys - queries, keys, block)[:, None]
-    seen = (jnp.arange(keys) < starts + block) & (ends[:, None] > starts)
+    keys = ends.shape[1]
+    starts = jnp.arange(keys - queries, keys, BLOCK)[:, None]
+    seen = (jnp.arange(keys) < starts + BLOCK) & (ends[:, None] > starts)
     return Mask(ends, jnp.argsort(~seen, stable=True), seen.sum(-1))
 
 
