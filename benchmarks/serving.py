@@ -102,8 +102,8 @@ def soak(options: argparse.Namespace) -> dict[str, Any]:
     with _api(options, cached=False) as server, _client(server) as client, ThreadPoolExecutor(options.clients) as pool:
         end = time.monotonic() + options.seconds
         users = pool.map(user, range(options.clients))
-        for _ in range(10):
-            time.sleep(options.seconds / 10)
+        for _ in range(300):
+            time.sleep(options.seconds / 300)
             memory.append(round(_metrics(client)["process_resident_memory_bytes"] / 2**20))
         list(users)
         metrics = _metrics(client)
@@ -112,7 +112,8 @@ def soak(options: argparse.Namespace) -> dict[str, Any]:
         "answered": len(seconds),
         "errors": errors,
         "latency_ms": _percentiles(seconds),
-        "resident_mib": memory,
+        "resident_mib": [statistics.median_high(tenth) for tenth in itertools.batched(memory, 30)],
+        "highest_mib": [max(tenth) for tenth in itertools.batched(memory, 30)],
         "requests_per_batch": metrics["sumrank_batched_requests_total"] / metrics["sumrank_batches_total"],
         "repeated_requests": len(repeated),
         "with_two_orders": sum(len(set(seen)) > 1 for seen in repeated),

@@ -23,8 +23,8 @@ def prepare() -> None:
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what each thread frees for that thread, so a large cache's memory would be held several times."""
-    if on_cpu() and platform.libc_ver()[0] == "glibc":
+    """glibc keeps what each thread frees for that thread, so a batch's memory would be held several times."""
+    if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -11,6 +11,7 @@ from sumrank_jax.core.errors import BackendError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.store import MemoryStore
 from sumrank_jax.data.records import Document
+from sumrank_jax.model.runtime import release_freed_memory
 from sumrank_jax.pipeline import Ranking, SumRank
 from sumrank_jax.pipeline.request import check_request
 from sumrank_jax.rank.base import Order, Passages, Ranker
@@ -72,6 +73,7 @@ class RerankService:
 
     def _rank_batch(self, jobs: list[_Job]) -> list[Ranking]:
         rankings = self._pipeline.rank_many([(job.query, job.documents) for job in jobs], degrade=True)
+        release_freed_memory()
         self.metrics.batches.inc()
         self.metrics.batched.inc(len(jobs))
         self.metrics.answers.inc(sum(ranking.answers for ranking in rankings))
