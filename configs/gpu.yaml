@@ -5,7 +5,7 @@ summarizer:
   model: {kind: local, name: Qwen/Qwen2.5-3B-Instruct, cache_gib: 4}
   prompt: {document_tokens: 2048, reading: selective}
   max_tokens: 128
-  screen_above: 0.95
+  refuse_above: 0.5
 ranker:
   kind: listwise
   model: {kind: local, name: Qwen/Qwen2.5-7B-Instruct, cache_gib: 4}

@@ -23,6 +23,7 @@ class Request:
     # Needs "score". A continuation whose probability is reported, from the prefill that decoding needs anyway.
     probe: Tokens = ()
     skip_above: float = 1.0  # if the probe is more probable than this, nothing is decoded
+    avoid_below: float = 0.0  # if it is less probable than this, the completion doesn't start with its first token
     # What the completion is likely to copy from, or to start as the first of them does. It changes only the speed.
     sources: Sequence[Tokens] = ()
 

@@ -147,6 +147,8 @@ class Engine:
             for draft, logprob in zip([d for d in groups[index] if d.request.probe], logprobs, strict=True):
                 draft.probe_probability = math.exp(logprob)
                 draft.done = draft.done or draft.probe_probability > draft.request.skip_above
+                if draft.probe_probability < draft.request.avoid_below:
+                    draft.banned = draft.request.probe[0]
             yield groups[index], prefix
             del prefix
 

@@ -12,6 +12,7 @@ from sumrank_jax.model.forward import token_logprobs
 class Choice(NamedTuple):
     temperatures: Any  # [slots, run, members]; 0 is greedy
     seeds: Any  # [slots, run, members, 2] uint32
+    banned: Any  # [slots, run, members]: a token that may not come first, or -1
     allowed: Any = None  # [slots, run, members, any number] of token ids, filled up with -1; all -1 allows any
 
 
@@ -19,16 +20,17 @@ def choose(logits: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
     """Tokens and their log-probabilities. A draw depends on its own seed and step alone."""
     sampled = choice.temperatures > 0
     logits = logits / jnp.where(sampled, choice.temperatures, 1)[..., None]
-    candidates = logits
+    banned = jnp.where(steps == 0, choice.banned, -1)
+    candidates = jnp.where(jnp.arange(logits.shape[-1]) == banned[..., None], -jnp.inf, logits)
     if choice.allowed is not None:
         ids = jnp.where(choice.allowed < 0, logits.shape[-1], choice.allowed)
         allowed = jnp.put_along_axis(jnp.zeros(logits.shape, bool), ids, True, -1, inplace=False, mode="drop")
-        candidates = jnp.where(allowed | (choice.allowed[..., :1] < 0), logits, -jnp.inf)
+        candidates = jnp.where(allowed | (choice.allowed[..., :1] < 0), candidates, -jnp.inf)
 
     def draw(logits: Array, seed: Array, step: Array) -> Array:
         return jax.random.categorical(jax.random.fold_in(jax.random.wrap_key_data(seed), step), logits)
 
-    # On a CPU, argmax is several times slower than these two reductions.
+    # On a CPU, argmax takes over twice as long as these two reductions.
     is_best = candidates == candidates.max(-1, keepdims=True)
     greedy = (
         jnp.where(is_best, jnp.arange(logits.shape[-1], dtype=jnp.float32), logits.shape[-1] - 1).min(-1).astype(int)

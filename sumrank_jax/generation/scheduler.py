@@ -20,6 +20,7 @@ class Draft:
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     probe_probability: float | None = None
+    banned: int = -1  # the token that it may not start with
     allowed: Tokens | None = None
     done: bool = False
 
@@ -65,7 +66,7 @@ def decode(
             if not all(draft.done for draft in waiting[0]):
                 if (slot := slots.vacancy(requests)) is None:
                     break
-                slots.insert(slot, waiting[1], requests)
+                slots.insert(slot, waiting[1], requests, [draft.banned for draft in waiting[0]])
                 active[slot] = waiting[0]
             else:
                 yield waiting[0]

@@ -55,7 +55,8 @@ class Slots:
         self._occupancy = steps.Occupancy(
             np.full(pages, -1, np.int32), *(np.zeros(n, np.int32) for n in (pages, slots, slots))
         )
-        self._choice = Choice(np.zeros((slots, members), np.float32), np.zeros((slots, members, 2), np.uint32))
+        temperatures, seeds = np.zeros((slots, members), np.float32), np.zeros((slots, members, 2), np.uint32)
+        self._choice = Choice(temperatures, seeds, np.full((slots, members), -1, np.int32))
 
     def vacancy(self, requests: Sequence[Request]) -> int | None:
         """A free slot, if there is one and the pages for these requests are free too."""
@@ -63,11 +64,13 @@ class Slots:
         free = np.setdiff1d(np.arange(len(self._tokens)), owners)
         return int(free[0]) if len(free) and (owners < 0).sum() >= pages_needed(requests) else None
 
-    def insert(self, slot: int, prefix: Prefix, requests: Sequence[Request]) -> None:
+    def insert(self, slot: int, prefix: Prefix, requests: Sequence[Request], banned: Tokens = (-1,)) -> None:
+        """`banned` has, for each request, a token that it may not start with, or -1."""
         owners, offsets, prefilled, written = self._occupancy
         pages = np.flatnonzero(owners < 0)[: pages_needed(requests)]
         owners[pages], offsets[pages] = slot, np.arange(len(pages)) * PAGE
         prefilled[slot], written[slot] = len(prefix.path) - 1, 0
+        self._choice.banned[slot] = banned
         for member, request in enumerate(requests):
             self._tokens[slot, member] = request.prompt[-1]
             self._choice.temperatures[slot, member] = request.temperature

@@ -20,16 +20,16 @@ class SummaryOptions(Options):
     temperature: NonNegativeFloat = 0.0
     seed: int = 0
     refusal_probability: bool | None = None  # whether to measure it; by default, where the back end can
-    screen_above: float | None = Field(
-        default=None, ge=0, le=1
-    )  # refuse without decoding, if a refusal is more probable
+    # Refuse without decoding when a refusal is more probable than this, and otherwise don't start one. Greedy decoding
+    # refuses too often, since a refusal starts in one way and a summary in many.
+    refuse_above: float | None = Field(default=None, ge=0, le=1)
 
     def needs(self) -> dict[Ability, str]:
         needs: dict[Ability, str] = {"sample": "temperature"} if self.temperature else {}
         if self.refusal_probability:
             needs["score"] = "refusal_probability"
-        if self.screen_above is not None:
-            needs["score"] = "screen_above"
+        if self.refuse_above is not None:
+            needs["score"] = "refuse_above"
         return needs
 
 
@@ -44,10 +44,10 @@ class LLMSummarizer:
     def __init__(self, model: LanguageModel, options: SummaryOptions | None = None) -> None:
         self.model, self.options = model, options or SummaryOptions()
         self.options.check(model.abilities)
-        probed = self.options.refusal_probability is not False or self.options.screen_above is not None
+        probed = self.options.refusal_probability is not False or self.options.refuse_above is not None
         self._refusal = model.tokenizer.encode(REFUSAL)
         self._probe = self._refusal if probed and "score" in model.abilities else []
-        self._skip_above = 1.0 if self.options.screen_above is None else self.options.screen_above
+        self._skip_above = 1.0 if self.options.refuse_above is None else self.options.refuse_above
         room = model.context_length - max(self.options.max_tokens, len(self._probe))
         if room <= 0:
             raise RecipeError(f"max_tokens leaves no room for a prompt in a context of {model.context_length} tokens")
@@ -72,6 +72,7 @@ class LLMSummarizer:
             seed,
             probe=self._probe,
             skip_above=self._skip_above,
+            avoid_below=options.refuse_above or 0.0,
             sources=(self._refusal, prompt),
         )
 

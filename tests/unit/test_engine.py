@@ -89,6 +89,17 @@ def test_a_probe_is_scored_and_can_skip_decoding():
     assert skipped.tokens == ()
 
 
+def test_an_improbable_probe_is_avoided_at_the_first_token_alone():
+    engine, prompt = tiny(), text(20, 6)
+    best, second = np.argsort(-plain_logits(engine.model.weights, prompt)[-1])[:2].tolist()
+    requests = [Request(prompt, 4, probe=[best], avoid_below=limit, ignore_stop=True) for limit in (1.0, 0.0)]
+    for avoided, free in (engine.generate(requests), [engine.generate([request])[0] for request in requests]):
+        assert (avoided.tokens[0], free.tokens[0]) == (second, best)
+        assert is_greedy(engine.model.weights, [*prompt, second], avoided.tokens[1:])
+    [later] = engine.generate([Request(prompt, 4, probe=[next(t for t in free.tokens if t != best)], avoid_below=1.0)])
+    assert later.tokens == free.tokens
+
+
 def test_new_lengths_and_new_weights_compile_nothing():
     engine = tiny()
     engine.generate([Request(text(70, 0), 4)])

@@ -157,7 +157,7 @@ def test_the_papers_recipes_add_nothing_to_the_paper(size):
     settings = load_recipe(PipelineSettings, f"paper-{size}b")
     summarizer, ranker = settings.summarizer, settings.ranker
     assert (summarizer.model.name, ranker.model.name) == (f"Qwen/Qwen2.5-{size}B-Instruct", "Qwen/Qwen2.5-32B-Instruct")
-    assert (summarizer.prompt.reading, summarizer.screen_above, summarizer.refusal_probability) == ("head", None, False)
+    assert (summarizer.prompt.reading, summarizer.refuse_above, summarizer.refusal_probability) == ("head", None, False)
     assert (ranker.mode, ranker.strategy, ranker.window, ranker.step, ranker.passes) == ("free", "sliding", 20, 10, 1)
     assert (settings.skip_refusals, settings.fallback) == (False, None)
 

@@ -47,13 +47,13 @@ def test_a_refusal_becomes_the_bare_phrase_and_keeps_the_tokens_as_written():
 
 def test_the_whole_phrase_is_probed_and_screens_documents_before_decoding():
     model = ScriptedModel(lambda prompt: "Fine.", probe=lambda prompt: 0.2 if "cats" in prompt else 0.95)
-    kept, screened = LLMSummarizer(model, SummaryOptions(screen_above=0.9)).summarize(pairs("cats", "owls"))
+    kept, screened = LLMSummarizer(model, SummaryOptions(refuse_above=0.9)).summarize(pairs("cats", "owls"))
     assert (kept.text, kept.refusal_probability) == ("Fine.", 0.2)
     assert (screened.text, screened.refused, screened.refusal_probability) == (REFUSAL, True, 0.95)
     assert TOKENIZER.decode(model.batches[0][0].probe) == REFUSAL
 
 
-@pytest.mark.parametrize("options", [{"temperature": 1}, {"screen_above": 0.5}, {"refusal_probability": True}])
+@pytest.mark.parametrize("options", [{"temperature": 1}, {"refuse_above": 0.5}, {"refusal_probability": True}])
 def test_a_back_end_is_asked_only_for_what_it_can_do(options):
     model = ScriptedModel(lambda prompt: "Fine.", abilities=frozenset())
     LLMSummarizer(model).summarize(pairs("cats"))
