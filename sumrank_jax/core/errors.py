@@ -22,7 +22,7 @@ class BackendError(SumRankError):
 
 
 class RejectionError(BackendError):
-    """A model that is up gave no usable answer to one of the prompts."""
+    """A server that is up would not answer one of the prompts."""
 
 
 class TrainingError(SumRankError):

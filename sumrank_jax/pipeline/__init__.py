@@ -1,10 +1,12 @@
 """SumRank: summarize each document for the query, then rank the summaries."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from etils import epath
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from sumrank_jax.core.errors import BackendError, RejectionError
 from sumrank_jax.core.fingerprint import fingerprint
@@ -19,6 +21,7 @@ from sumrank_jax.rank.base import Order, Ranker
 from sumrank_jax.rank.settings import RankerSettings
 from sumrank_jax.summarize.base import Summarizer
 from sumrank_jax.summarize.extractive import BestBlocks
+from sumrank_jax.summarize.llm import LLMSummarizerSettings
 from sumrank_jax.summarize.settings import SummarizerSettings
 
 __all__ = ["Hit", "PipelineSettings", "Ranking", "SumRank"]
@@ -33,6 +36,14 @@ class PipelineSettings(Settings):
     skip_refusals: bool = True  # refusals follow the rest without being ranked
     max_unusable: float = Field(default=0.0, ge=0, le=1)  # the share of a list's answers that may name no passage
     shortlist: ShortlistSettings | None = None
+
+    @model_validator(mode="after")
+    def _check_fusion(self) -> Self:
+        fusion, summarizer = self.shortlist and self.shortlist.fusion, self.summarizer
+        unmeasured = isinstance(summarizer, LLMSummarizerSettings) and not summarizer.probes(summarizer.model.abilities)
+        if fusion and fusion.refusal and unmeasured:
+            raise ValueError("shortlist.fusion.refusal needs a summarizer that measures its refusal's probability")
+        return self
 
     def build(self) -> "SumRank":
         fallback = self.fallback.build() if self.fallback else None
@@ -89,11 +100,14 @@ class SumRank:
 
     def _rank_shortlisted(self, shortlist: Shortlist, lists: list[Listed], degrade: bool) -> list[Ranking]:
         orders = shortlist.order(lists)
-        for listed, order in zip(lists, orders, strict=True):
-            if failure := self._failure(listed, order, "shortlist.ranker", degrade):
-                raise RejectionError(failure)
+        failures = [self._failure(*pair, "shortlist.ranker", degrade) for pair in zip(lists, orders, strict=True)]
         rest = replace(self, shortlist=None, fallback=None)  # if that fails, the shortlist's order is the next best
-        return shortlist.refine(lists, orders, lambda tops: rest._rank(tops, degrade))
+        rankings = shortlist.refine(lists, orders, lambda tops: rest._rank(tops, degrade))
+        summarize(BestBlocks(), list(itertools.compress(lists, failures)))
+        return [
+            replace(ranking, hits=self._degrade(listed, failure).hits, failure=failure) if failure else ranking
+            for listed, ranking, failure in zip(lists, rankings, failures, strict=True)
+        ]
 
     def _accept(self, listed: Listed, order: Order, degrade: bool) -> Ranking:
         failure = self._failure(listed, order, "ranker", degrade)

@@ -24,7 +24,9 @@ class Options(Settings):
                 raise RecipeError(f"{setting} needs a model that can {ability}, and this back end can't")
 
     def fingerprint(self, model: LanguageModel, *more: Any) -> str:
-        return fingerprint(model.fingerprint, model.context_length, self.model_dump(exclude={"kind", "model"}), *more)
+        """Options that are off have no say, so that a new one leaves stored work valid."""
+        options = self.model_dump(exclude={"kind", "model"}, exclude_none=True)
+        return fingerprint(model.fingerprint, model.context_length, options, *more)
 
 
 class WithModel(Options):

@@ -32,6 +32,10 @@ class SummaryOptions(Options):
             needs["score"] = "refuse_above"
         return needs
 
+    def probes(self, abilities: frozenset[Ability]) -> bool:
+        """Whether the refusal's probability is measured."""
+        return "score" in abilities and (self.refusal_probability is not False or self.refuse_above is not None)
+
 
 class LLMSummarizerSettings(SummaryOptions, WithModel):
     kind: Literal["llm"] = "llm"
@@ -44,9 +48,8 @@ class LLMSummarizer:
     def __init__(self, model: LanguageModel, options: SummaryOptions | None = None) -> None:
         self.model, self.options = model, options or SummaryOptions()
         self.options.check(model.abilities)
-        probed = self.options.refusal_probability is not False or self.options.refuse_above is not None
         self._refusal = model.tokenizer.encode(REFUSAL)
-        self._probe = self._refusal if probed and "score" in model.abilities else []
+        self._probe = self._refusal if self.options.probes(model.abilities) else []
         self._skip_above = 1.0 if self.options.refuse_above is None else self.options.refuse_above
         room = model.context_length - max(self.options.max_tokens, len(self._probe))
         if room <= 0:

@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 from sumrank_jax import SumRank
-from sumrank_jax.core.errors import BackendError
+from sumrank_jax.core.errors import BackendError, RecipeError
 from sumrank_jax.pipeline.shortlist import Shortlist, ShortlistSettings
 from sumrank_jax.rank.base import Order
 from sumrank_jax.rank.listwise import ListwiseRanker
@@ -112,10 +112,15 @@ def test_a_shortlist_that_answers_nonsense_fails_its_own_list_alone():
     first = ListwiseRanker(ScriptedModel(lambda prompt: "no idea" if "Query: nothing" in prompt else "[2] > [2]"))
     lists = [("nothing", DOCUMENTS), ("q", DOCUMENTS)]
     failed, repaired = pipeline(first, depth=1).rank_many(lists, degrade=True)
-    assert "named no passage" in failed.failure and indices(failed)[0] == 4
+    assert "named no passage" in failed.failure and indices(failed)[0] == 4 and failed.unusable == 1
     assert not repaired.degraded and repaired.repaired == 1 and indices(repaired) == [1, 0, 3, 4, 5, 2]
     with pytest.raises(BackendError, match=r"set shortlist\.ranker\.mode=constrained"):
         pipeline(first).rank_many(lists)
+
+
+def test_fusing_a_refusal_that_the_back_end_cannot_measure_is_an_error():
+    with pytest.raises(RecipeError, match=r"shortlist\.fusion\.refusal needs"):
+        SumRank.load("default", ["summarizer.model={kind: jetstream, name: any}", "summarizer.refuse_above=null"])
 
 
 def test_the_fingerprint_covers_the_shortlist():
