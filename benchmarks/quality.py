@@ -27,6 +27,7 @@ from sumrank_jax.data.first_stage import Bm25sSettings
 from sumrank_jax.data.metrics import evaluate
 from sumrank_jax.pipeline import Hit
 from sumrank_jax.rank.base import Order
+from sumrank_jax.summarize.base import Summary
 from sumrank_jax.training.reward import support
 
 
@@ -38,13 +39,26 @@ class Result:
 
 
 class Remembered:
-    """A ranker that orders each list once, for recipes that have it in common."""
+    """A shortlist's ranker or a summarizer whose work other recipes can use. While it is timed, it uses none."""
 
-    def __init__(self, ranker, store):
-        self.ranker, self.store, self.fingerprint = ranker, store, ranker.fingerprint
+    def __init__(self, part, store, timed):
+        self.part, self.store, self.timed, self.fingerprint = part, store, timed, part.fingerprint
 
     def rank(self, lists):
-        return self.store.compute(lists, lambda listed: fingerprint(self.fingerprint, listed), self.ranker.rank)
+        return self._compute(lists, self.part.rank)
+
+    def summarize(self, pairs):
+        return self._compute(pairs, self.part.summarize)
+
+    def _compute(self, items, function):
+        def key(item):
+            return fingerprint(self.fingerprint, repr(item))
+
+        if not self.timed:
+            return self.store.compute(items, key, function)
+        values = function(items)
+        self.store.put(dict(zip(map(key, items), values, strict=True)))
+        return values
 
 
 def rerank(pipeline, collection, candidates, options, store):
@@ -114,20 +128,21 @@ def main():
     parser.add_argument("--config", action="append", help="each is also compared with those before it")
     parser.add_argument("--depth", type=int, default=20)
     parser.add_argument("--shuffle", action="store_true", help="hide the first stage's order")
-    parser.add_argument("--batch", type=int, default=1, help="queries at once; above 1 shares shortlists, untimed")
+    parser.add_argument("--batch", type=int, default=1, help="queries at once; above 1 is untimed, and shares work")
     parser.add_argument("--keep", metavar="FOLDER", help="for rankings with their times, so that a run resumes")
     options = parser.parse_args()
-    results, orders = (
+    results, orders, summaries = (
         DiskStore(f"{options.keep}/{kind.__name__}", kind) if options.keep else MemoryStore(1 << 32)
-        for kind in (Result, Order)
+        for kind in (Result, Order, Summary)
     )
     pipelines = {}
     for recipe in options.config or ["default"]:
         name, *overrides = shlex.split(recipe)
-        pipelines[recipe] = pipeline = SumRank.load(name, overrides)
-        if options.batch > 1 and (shortlist := pipeline.shortlist):
-            shared = replace(shortlist, ranker=Remembered(shortlist.ranker, orders))
-            pipelines[recipe] = replace(pipeline, shortlist=shared)
+        pipeline, timed = SumRank.load(name, overrides), options.batch == 1
+        if shortlist := pipeline.shortlist:
+            shortlist = replace(shortlist, ranker=Remembered(shortlist.ranker, orders, timed))
+        summarizer = Remembered(pipeline.summarizer, summaries, timed)
+        pipelines[recipe] = replace(pipeline, shortlist=shortlist, summarizer=summarizer)
     by_collection = []
     for data in options.data:
         folder, _, count = data.partition(":")

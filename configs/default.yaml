@@ -15,6 +15,7 @@ summarizer:
   kind: llm
   model: {name: "built-in:summarizer"}
   max_tokens: 56
+  refuse_above: 0.9
 ranker:
   kind: listwise
   model: {name: "built-in:ranker"}

@@ -34,14 +34,20 @@ train:
     micro_batch_tokens: 1024
     dev_every: 1000  # the dev sample is too small to tell checkpoints apart, so only the last one is scored
     save_minutes: 3
-  lists: {queries: 400, size: 6}
+  lists:
+    queries: 700
+    size: 6
+    # The policy refuses most negatives, and among refusals any summary wins. These sentences compete with it.
+    background: {kind: key-sentences, ranker: {kind: block-matching}, words: 32, blocks: 2}
   grpo:
     ranker: {kind: cross-encoder}
     reward: {support_weight: 0.5}
     batch_size: 4
-    learning_rate: 5.0e-5
+    learning_rate: 1.0e-4
+    schedule: cosine
+    warmup: 0.05
     beta: 0.02
-    dev_every: 50
+    dev_every: 1000
     save_minutes: 3
   ranker:
     model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, lora: {rank: 8, alpha: 16}}
