@@ -1,6 +1,6 @@
 """Split text into terms and blocks, and find the blocks that match a query."""
 
-import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ STOP_WORDS = frozenset(
 # Scripts that don't set their words apart: Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul with its particles.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _LONGEST_WORD = 32
+_REMEMBERED_WORDS = 1 << 18
 _RUN = re.compile(f"([{_UNSPACED}]+)|([^ {_UNSPACED}]+)")
 _WORD = rf"(?:[^\s{_UNSPACED}]{{1,{_LONGEST_WORD}}}+|\S)\s*+"
 _ACCENT = re.compile("[\u0300-\u036f]")
@@ -34,11 +35,7 @@ def terms(text: str) -> list[str]:
 
     Text without spaces gives each character and each pair of neighbours.
     """
-    return [
-        term
-        for chunk in text.split()
-        for term in (_remembered_terms(chunk) if len(chunk) <= _LONGEST_WORD else _chunk_terms(chunk))
-    ]
+    return list(itertools.chain.from_iterable(map(_TERMS.__getitem__, text.split())))
 
 
 def _chunk_terms(chunk: str) -> tuple[str, ...]:
@@ -55,7 +52,19 @@ def _chunk_terms(chunk: str) -> tuple[str, ...]:
     return tuple(found)
 
 
-_remembered_terms = functools.lru_cache(1 << 17)(_chunk_terms)
+class _Terms(dict[str, tuple[str, ...]]):
+    """Remembers the terms of words. An LRU cache would spend more on its order than a lookup takes."""
+
+    def __missing__(self, chunk: str) -> tuple[str, ...]:
+        found = _chunk_terms(chunk)
+        if len(self) >= _REMEMBERED_WORDS:
+            self.clear()
+        if len(chunk) <= _LONGEST_WORD:
+            self[chunk] = found
+        return found
+
+
+_TERMS = _Terms()
 
 
 def split_blocks(text: str, words: int = BLOCK_WORDS) -> list[str]:
@@ -87,7 +96,7 @@ def match_scores(query: str, blocks: Sequence[str]) -> np.ndarray:
     for row, block in enumerate(blocks):
         found = terms(block)
         lengths[row] = len(found)
-        cells += [row * len(columns) + columns[term] for term in found if term in columns]
+        cells += [row * len(columns) + columns[term] for term in filter(columns.__contains__, found)]
     distinct, counts = np.unique(np.array(cells, int), return_counts=True)
     rows, matched = np.divmod(distinct, len(columns))
     frequency = np.bincount(matched, minlength=len(columns))
