@@ -85,7 +85,7 @@ def http(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def soak(options: argparse.Namespace) -> dict[str, Any]:
-    bodies, orders, seconds, errors, memory = workload(options), defaultdict(list), [], [], []
+    bodies, orders, seconds, errors, readings = workload(options), defaultdict(list), [], [], []
 
     def user(seed: int) -> None:
         rng = random.Random(seed)
@@ -104,9 +104,10 @@ def soak(options: argparse.Namespace) -> dict[str, Any]:
         users = pool.map(user, range(options.clients))
         for _ in range(300):
             time.sleep(options.seconds / 300)
-            memory.append(round(_metrics(client)["process_resident_memory_bytes"] / 2**20))
+            readings.append(_metrics(client))
         list(users)
         metrics = _metrics(client)
+    memory = [round(reading["process_resident_memory_bytes"] / 2**20) for reading in readings]
     repeated = [seen for seen in orders.values() if len(seen) > 1]
     return {
         "answered": len(seconds),
@@ -114,6 +115,7 @@ def soak(options: argparse.Namespace) -> dict[str, Any]:
         "latency_ms": _percentiles(seconds),
         "resident_mib": [statistics.median_high(tenth) for tenth in itertools.batched(memory, 30)],
         "highest_mib": [max(tenth) for tenth in itertools.batched(memory, 30)],
+        "compiled_programs": [round(reading["sumrank_compiled_programs"]) for reading in readings[29::30]],
         "requests_per_batch": metrics["sumrank_batched_requests_total"] / metrics["sumrank_batches_total"],
         "repeated_requests": len(repeated),
         "with_two_orders": sum(len(set(seen)) > 1 for seen in repeated),

@@ -17,10 +17,7 @@ from sumrank_jax.experiments.trees import rewrite
 from sumrank_jax.generation.base import Completion, LanguageModel, Request, Scoring
 from sumrank_jax.generation.local import LocalSettings
 from sumrank_jax.generation.remote_settings import JetStreamSettings, OpenAISettings
-
-_COMPILED = "/jax/core/compile/backend_compile_duration"  # sent for a program read from the cache too
-_events = Counter[str]()
-jax.monitoring.register_event_duration_secs_listener(lambda event, duration_secs, **_: _events.update([event]))
+from sumrank_jax.model.runtime import programs_compiled
 
 
 @dataclass(frozen=True)
@@ -44,9 +41,9 @@ class Meter:
 
     def measure[T](self, call: Callable[[], T]) -> tuple[T, Usage]:
         """A part's first call, and any that compiles, is made again: latency is that of a warm process."""
-        compiled = _events[_COMPILED]
+        compiled = programs_compiled()
         result, usage = self._once(call)
-        if not self._warm or _events[_COMPILED] > compiled:
+        if not self._warm or programs_compiled() > compiled:
             result, usage = self._once(call)
         self._warm = True
         return result, usage

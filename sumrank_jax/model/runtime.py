@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import platform
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -13,6 +13,9 @@ from sumrank_jax.core.files import cache_folder
 
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # compiler options; XLA's loops would use half of AVX-512
 
+_events: Counter[str] = Counter()
+jax.monitoring.register_event_duration_secs_listener(lambda event, duration_secs, **_: _events.update([event]))
+
 
 @functools.cache
 def prepare() -> None:
@@ -20,6 +23,11 @@ def prepare() -> None:
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def programs_compiled() -> int:
+    """In this process, with those that were read from the cache."""
+    return _events["/jax/core/compile/backend_compile_duration"]
 
 
 def release_freed_memory() -> None:

@@ -3,6 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from sumrank_jax.core.store import MemoryStore
+from sumrank_jax.model.runtime import programs_compiled
 from sumrank_jax.pipeline import Ranking
 
 TOP = 5
@@ -25,6 +26,8 @@ class Metrics:
         self.answers = counter("ranker_answers", "Permutations that an LLM wrote")
         self.repaired = counter("ranker_answers_repaired", "Permutations that were malformed")
         self.waiting = Gauge("sumrank_waiting_requests", "Requests that wait for a batch", registry=registry)
+        programs = Gauge("sumrank_compiled_programs", "One for each step and shape so far", registry=registry)
+        programs.set_function(programs_compiled)
         self.seconds = Histogram("sumrank_request_seconds", "Time to an order", buckets=_SECONDS, registry=registry)
         self._repeats = counter("repeats", "Requests that were ranked again, not taken from the cache")
         self._changed = counter("repeats_changed", f"Repeats whose top {TOP} differed from the last answer's")
