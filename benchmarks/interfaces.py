@@ -14,10 +14,10 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import httpx
+from workload import timed
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -51,27 +51,21 @@ def report(interface, size, cold, warm, peak):
     print(json.dumps({key: round(x, 2) if isinstance(x, float) else x for key, x in line.items()}), flush=True)
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
-
-
 def command(arguments, cache):
     """Seconds, and the peak of memory in KiB."""
-    start, program = time.perf_counter(), Path(sys.executable).with_name("sumrank")
+    program = Path(sys.executable).with_name("sumrank")
     line, environment = [sys.executable, "-Sc", PEAK, program, *arguments], os.environ | {"SUMRANK_CACHE": str(cache)}
-    done = subprocess.run(line, env=environment, capture_output=True, text=True)
+    done, seconds = timed(lambda: subprocess.run(line, env=environment, capture_output=True, text=True))
     if done.returncode:
         sys.exit(done.stderr)
-    return time.perf_counter() - start, int(done.stdout.split()[-1])
+    return seconds, int(done.stdout.split()[-1])
 
 
 def calls(function, pid, cold, warm):
     """The seconds of both requests, and the peak of memory in KiB during the second."""
-    first = timed(function, *cold)
+    _, first = timed(lambda: function(*cold))
     Path(f"/proc/{pid}/clear_refs").write_text("5")
-    second = timed(function, *warm)
+    _, second = timed(lambda: function(*warm))
     return first, second, int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
