@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from etils import epath
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError
 
 from sumrank_jax.core.errors import ModelError
 from sumrank_jax.core.files import cached_folder, cached_text
@@ -51,6 +49,9 @@ def locate(name: str, weights: bool = True) -> epath.Path:
 
 
 def _download(name: str, patterns: Sequence[str]) -> list[Path]:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HFValidationError
+
     repository, _, revision = name.partition("@")
     try:
         folder = Path(snapshot_download(repository, revision=revision or None, allow_patterns=list(patterns)))

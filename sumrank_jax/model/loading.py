@@ -24,6 +24,7 @@ from sumrank_jax.model.tokenizer import Tokenizer
 from sumrank_jax.model.weights import Tensors, fill, place, random_reader
 
 _DECODERS: weakref.WeakValueDictionary[Any, Decoder] = weakref.WeakValueDictionary()  # so that models share a base
+_TOKENIZERS: weakref.WeakValueDictionary[Any, Tokenizer] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,12 @@ def load_model(
         return load_model(base, mesh, precision, name, dtype)
     DecoderConfig.read(described)  # refuses what is unsupported before its weights are downloaded
     folder = hub.locate(name)
-    tokenizer, dtype = Tokenizer(folder), np.dtype(dtype or storage_dtype(precision))
-    shapes = decoder_shapes(tokenizer, precision, dtype, mesh)
-    identity = fingerprint(hub.folder_fingerprint(folder), str(shapes.dtype), str(storage_dtype(precision)), str(dtype))
+    content, dtype = hub.folder_fingerprint(folder), np.dtype(dtype or storage_dtype(precision))
+    if (tokenizer := _TOKENIZERS.get((content, folder))) is None:
+        tokenizer = _TOKENIZERS[content, folder] = Tokenizer(folder)
+    identity = fingerprint(content, str(compute_dtype(precision)), str(storage_dtype(precision)), str(dtype))
     if (decoder := _DECODERS.get((identity, mesh))) is None:
-        decoder = _DECODERS[identity, mesh] = read_weights(shapes, name)
+        decoder = _DECODERS[identity, mesh] = read_weights(decoder_shapes(tokenizer, precision, dtype, mesh), name)
     metadata = hub.read_json(folder, "sumrank.json", required=False)
     model = Model(Weights(decoder), tokenizer, mesh, precision, identity, metadata, name)
     return _adapt(model, adapter) if adapter else model

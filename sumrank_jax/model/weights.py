@@ -1,9 +1,11 @@
 """Move weights between safetensors files and a sharded mesh, one tensor at a time."""
 
+import json
 import math
+import mmap
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,45 +17,56 @@ from safetensors import SafetensorError, safe_open
 
 from sumrank_jax.core.errors import ModelError
 from sumrank_jax.model.model_files import damaged, weight_files
+from sumrank_jax.model.runtime import overlapped
 from sumrank_jax.model.sharding import partition
 
 # (a tensor's name, its whole shape, the part wanted) -> that part
 type Read = Callable[[str, tuple[int, ...], tuple[slice, ...]], np.ndarray]
 
+_DTYPES = {"BF16": jax.dtypes.bfloat16, "F16": np.float16, "F32": np.float32, "F64": np.float64}
+_ALIGNMENT = 64  # in bytes; a CPU device takes over memory that is aligned so, and copies any other
+
+
+class _Stored(NamedTuple):
+    file: str
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
 
 class Tensors(Mapping[str, np.ndarray]):
-    """A folder's safetensors files, read only when asked and only as far as asked."""
+    """A folder's safetensors files, read only when asked and only as far as asked.
+
+    A tensor is a read-only map of its file, where the library would give a copy. Its pages are freed with it.
+    """
 
     def __init__(self, folder: epath.Path) -> None:
         self.folder = folder
-        self._files: dict[str, epath.Path] = {}
-        for file in weight_files(folder):
-            try:
-                with safe_open(file, "numpy") as opened:
-                    self._files |= dict.fromkeys(opened.keys(), file)
-            except SafetensorError as error:
-                raise damaged(file, str(error)) from None
+        self._stored = {name: stored for file in weight_files(folder) for name, stored in _contents(file)}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._files)
+        return iter(self._stored)
 
     def __len__(self) -> int:
-        return len(self._files)
+        return len(self._stored)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored
 
     def __getitem__(self, name: str) -> np.ndarray:
-        with safe_open(self._files[name], "numpy") as opened:
-            return self._finite(name, opened.get_tensor(name))
+        return self.read(name, self._stored[name].shape, ())
 
     def read(self, name: str, shape: tuple[int, ...], part: tuple[slice, ...]) -> np.ndarray:
-        with safe_open(self._files[name], "numpy") as opened:  # closed each time, so that read pages don't pile up
-            tensor = opened.get_slice(name)
-            if tuple(tensor.get_shape()) != shape:
-                raise ModelError(f"{self.folder}: {name} has shape {tensor.get_shape()}, but the config gives {shape}")
-            return self._finite(name, tensor[part])
-
-    def _finite(self, name: str, values: np.ndarray) -> np.ndarray:
+        file, offset, dtype, found = self._stored[name]
+        if found != shape:
+            raise ModelError(f"{self.folder}: {name} has shape {list(found)}, but the config gives {shape}")
+        if dtype not in _DTYPES:
+            raise ModelError(f"{file}: {name} has the type {dtype}, and only {', '.join(_DTYPES)} can be read")
+        with open(file, "rb", buffering=0) as stream:
+            mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        values = np.frombuffer(mapped, _DTYPES[dtype], math.prod(shape), offset).reshape(shape)[part]
         if not all_finite(values):
-            raise damaged(self._files[name], f"{name} holds NaN or infinity")
+            raise damaged(epath.Path(file), f"{name} holds NaN or infinity")
         return values
 
     def reader_for(self, module: nnx.Module, spare: Sequence[str] = ()) -> Read:
@@ -66,9 +79,23 @@ class Tensors(Mapping[str, np.ndarray]):
         return self.read
 
 
+def _contents(file: epath.Path) -> Iterator[tuple[str, _Stored]]:
+    try:
+        with safe_open(file, "numpy") as opened:  # it checks the header, and that the file is whole
+            names = opened.keys()
+    except SafetensorError as error:
+        raise damaged(file, str(error)) from None
+    with file.open("rb") as stream:
+        header, start = json.loads(stream.read(int.from_bytes(stream.read(8), "little"))), stream.tell()
+    path = str(file)
+    for name in names:
+        entry = header[name]
+        yield name, _Stored(path, start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
+
+
 def all_finite(values: np.ndarray) -> bool:
     """`np.isfinite` is slow on 16-bit floats. Read as integers, infinity and NaN are the largest of either sign."""
-    if values.dtype.name not in ("bfloat16", "float16"):
+    if values.dtype not in (jax.dtypes.bfloat16, np.float16):
         return bool(np.isfinite(values).all())
     return all(
         values.view(kind).max(initial=0) < np.array(limit, values.dtype).view(kind)
@@ -112,20 +139,26 @@ def place[M: nnx.Module](module: M, dtype: DTypeLike, mesh: Mesh | AbstractMesh)
 
 
 def fill[M: nnx.Module](placed: M, read: Read) -> M:
-    """Values for a placed module. The host holds one device's share of one parameter at a time."""
+    """Values for a placed module. For accelerators, the host holds one device's share of one parameter at a time."""
 
     def load(weight: nnx.Param) -> jax.Array:
         target, names = weight.get_value(), sources(weight)
         shares = []
         for device, index in target.sharding.addressable_devices_indices_map(target.shape).items():
-            share = np.empty(target.sharding.shard_shape(target.shape), target.dtype)
+            share = _aligned_empty(target.sharding.shard_shape(target.shape), target.dtype)
             stacked = "{}" in weight.source
             for name, out in zip(names, share if stacked else [share], strict=True):
                 out[...] = read(name, target.shape[stacked:], index[stacked:])
-            shares.append(jax.device_put(share, device).block_until_ready())
+            shares.append(jax.device_put(share, device, may_alias=True).block_until_ready())
         return jax.make_array_from_single_device_arrays(target.shape, target.sharding, shares)
 
-    return map_parameters(load, placed)
+    return jax.tree.unflatten(jax.tree.structure(placed), overlapped(load, parameters(placed)))
+
+
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def device_bytes(arrays: Any) -> int:

@@ -27,7 +27,7 @@ DAMAGE = {
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SUMRANK_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(hub, "snapshot_download", lambda *arguments, **options: CHECKPOINTS / "qwen2")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *arguments, **options: CHECKPOINTS / "qwen2")
     return tmp_path / "cache"
 
 
