@@ -2,6 +2,7 @@
 
 import argparse
 
+from sumrank_jax.cli._imports import heavy_imports
 from sumrank_jax.cli._options import Subparsers, add_command, add_recipe_options
 from sumrank_jax.cli._terminal import note, one_line, print_hit
 from sumrank_jax.core.errors import InputError
@@ -17,11 +18,12 @@ def register(subparsers: Subparsers) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from pydoc_data.topics import topics
+    with heavy_imports():
+        from pydoc_data.topics import topics
 
-    from sumrank_jax.data.bm25 import bm25_search
-    from sumrank_jax.data.records import Document
-    from sumrank_jax.pipeline import SumRank
+        from sumrank_jax.data.bm25 import bm25_search
+        from sumrank_jax.data.records import Document
+        from sumrank_jax.pipeline import SumRank
 
     by_text = {text: Document(name, text) for name, text in topics.items()}  # some pages have two names
     pages = {page.id: page for page in by_text.values()}

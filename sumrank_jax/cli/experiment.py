@@ -2,6 +2,7 @@
 
 import argparse
 
+from sumrank_jax.cli._imports import heavy_imports
 from sumrank_jax.cli._options import Subparsers, add_command, add_recipe_options
 from sumrank_jax.cli._terminal import note
 
@@ -24,11 +25,12 @@ def register(subparsers: Subparsers) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from etils import epath
+    with heavy_imports():
+        from etils import epath
 
-    from sumrank_jax.experiments.plan import Plan
-    from sumrank_jax.experiments.run import run_experiment
-    from sumrank_jax.training import hosts
+        from sumrank_jax.experiments.plan import Plan
+        from sumrank_jax.experiments.run import run_experiment
+        from sumrank_jax.training import hosts
 
     if arguments.distributed:
         hosts.connect()

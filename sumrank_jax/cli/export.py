@@ -2,6 +2,7 @@
 
 import argparse
 
+from sumrank_jax.cli._imports import heavy_imports
 from sumrank_jax.cli._options import Subparsers, add_command
 
 
@@ -14,7 +15,8 @@ def register(subparsers: Subparsers) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sumrank_jax.training.export import export
+    with heavy_imports():
+        from sumrank_jax.training.export import export
 
     export(arguments.model, arguments.folder, arguments.adapter, arguments.dtype)
     print(arguments.folder)

@@ -12,6 +12,7 @@ from sumrank_jax.cli._collections import (
     first_stage,
     refuse_collection_options,
 )
+from sumrank_jax.cli._imports import heavy_imports
 from sumrank_jax.cli._options import Subparsers, add_command, add_recipe_options, positive
 from sumrank_jax.cli._terminal import note
 from sumrank_jax.core.errors import InputError
@@ -42,10 +43,11 @@ def register(subparsers: Subparsers) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sumrank_jax.cli._reranking import candidate_jobs, request_jobs, rerank
-    from sumrank_jax.core.recipes import load_recipe
-    from sumrank_jax.pipeline import PipelineSettings
-    from sumrank_jax.training import hosts
+    with heavy_imports():
+        from sumrank_jax.cli._reranking import candidate_jobs, request_jobs, rerank
+        from sumrank_jax.core.recipes import load_recipe
+        from sumrank_jax.pipeline import PipelineSettings
+        from sumrank_jax.training import hosts
 
     if arguments.distributed:
         hosts.connect()

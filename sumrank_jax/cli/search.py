@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from sumrank_jax.cli._imports import heavy_imports
 from sumrank_jax.cli._options import Subparsers, add_command, add_recipe_options, positive
 from sumrank_jax.cli._terminal import describe, note, print_hit
 
@@ -27,10 +28,11 @@ def register(subparsers: Subparsers) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sumrank_jax.core.recipes import load_recipe
-    from sumrank_jax.data.search import search_files
-    from sumrank_jax.pipeline import PipelineSettings
-    from sumrank_jax.pipeline.request import check_request
+    with heavy_imports():
+        from sumrank_jax.core.recipes import load_recipe
+        from sumrank_jax.data.search import search_files
+        from sumrank_jax.pipeline import PipelineSettings
+        from sumrank_jax.pipeline.request import check_request
 
     settings = load_recipe(PipelineSettings, arguments.config, arguments.overrides)
     query, _ = check_request(arguments.query, [])
