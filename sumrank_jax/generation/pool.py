@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.paged_attention import PAGE
+from sumrank_jax.model.programs import stored_jit
 from sumrank_jax.model.sharding import RULES, constrain, is_sharded, per_shard, shards, spec, where_divisible
 
 type Cache = tuple[Array, Array]  # keys and values
@@ -40,12 +41,12 @@ def pool_shards(config: DecoderConfig, mesh: Mesh | AbstractMesh) -> int:
     return shards("batch", mesh) * (heads if config.kv_heads % heads == 0 else 1)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@stored_jit(static_argnames=("shape", "dtype"))
 def empty_cache(shape: tuple[int, ...], dtype: DTypeLike) -> Cache:
     return constrain(jnp.zeros(shape, dtype), *POOL_AXES), constrain(jnp.zeros(shape, dtype), *POOL_AXES)
 
 
-@functools.partial(jax.jit, donate_argnames="cache")
+@stored_jit(donate_argnames="cache")
 def insert(cache: Cache, stack: int, prefilled: Cache, copies: Copies) -> Cache:
     """`prefilled` is [all layers, rows, tokens, kv width], and `cache` holds the layers of stack number `stack`."""
     heads = where_divisible("heads", cache[0].shape[2])
