@@ -29,16 +29,16 @@ logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathnam
 
 @dataclass
 class Progress:
-    """With the weights and the optimizer's state, this is all of a run: data order and samples follow from the step."""
+    """What resuming needs besides the weights and the optimizer. Data order and samples follow from the step."""
 
     steps: int
-    recipe: Mapping[str, Any]  # whatever decides the result
+    recipe: Mapping[str, Any]  # the settings and input fingerprints that decide the result
     step: int = 0
     best: dict[str, Any] | None = None  # the step and score of the best checkpoint on dev
 
 
 class Checkpoints:
-    """Keeps the last two and the best."""
+    """Keeps a stage's last two checkpoints, and the one with the best dev score."""
 
     def __init__(self, stage: epath.Path, descriptions: Mapping[str, str]) -> None:
         self._folder, self._descriptions = absolute(stage / STEPS), descriptions
@@ -92,10 +92,11 @@ class Checkpoints:
 
 
 def read_progress(checkpoint: Checkpoint, recipe: Mapping[str, Any], chosen: Mapping[str, Any]) -> Progress:
-    """The checkpoint's progress, if the same recipe made it. `chosen` has the settings that aren't the default."""
+    """The checkpoint's progress, or an error if another recipe made it. `chosen` has the non-default settings."""
     facts = checkpoint.progress
     old, new = facts["recipe"], json.loads(json.dumps(recipe))
-    # Another version may have written it, which had other keys.
+    # Another version may have written the checkpoint, so keys that only one side has are ignored unless the user set
+    # them.
     old, new = {key: old[key] for key in old if key in new}, _without_later_defaults(new, old, chosen)
     if changes := [
         f"{key}: {old.get(key)} -> {new.get(key)}" for key in sorted(old | new) if old.get(key) != new.get(key)
@@ -119,7 +120,7 @@ def _without_later_defaults(new: Any, old: Any, chosen: Any) -> Any:
 
 
 def restore(checkpoint: Checkpoint, fresh: State) -> State:
-    """The saved state, on `fresh`'s mesh. That gives up its memory first."""
+    """The saved state, sharded like `fresh`. The arrays of `fresh` are deleted first, to make room."""
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), fresh)
     jax.tree.map(lambda x: x.delete(), fresh)
     trained, mu, nu = (checkpoint.restore(shapes.trained, item) for item in ("weights", "mu", "nu"))

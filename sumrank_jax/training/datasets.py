@@ -17,11 +17,11 @@ from sumrank_jax.data.stored import Stored, is_stored, read_records, write_recor
 from sumrank_jax.summarize.base import Pair, Summarizer, checked_summaries, pair_key
 from sumrank_jax.training import hosts
 
-PAIRS_AT_ONCE = 256  # and so the most that an interruption loses
+PAIRS_AT_ONCE = 256  # also the most work that an interruption can lose
 
 
 def ensure_dataset[T](folder: epath.Path, record: type[T], made_by: str, make: Callable[[], Sequence[T]]) -> Stored[T]:
-    """The dataset in `folder`, made anew unless the same things made it. Every host runs `make`; one writes."""
+    """The dataset in `folder`, remade unless its fingerprint is `made_by`. Every host runs `make`, and one writes."""
     if not hosts.on_leader(lambda: is_stored(folder) and read_records(folder, record).fingerprint == made_by):
         records = make()
         hosts.on_leader(lambda: len(write_records(folder, record, records, made_by)))
@@ -30,21 +30,21 @@ def ensure_dataset[T](folder: epath.Path, record: type[T], made_by: str, make: C
 
 @dataclass(frozen=True)
 class Cache:
-    """What models have written while datasets were made, apart for each version of their code."""
+    """Model outputs that were computed for datasets, kept separately for each version of the model's code."""
 
     folder: epath.Path
     keep: bool = False
 
     def store(self, part: Any) -> Store[str]:
-        """For the part with these settings."""
+        """The store for outputs of the part that has these settings."""
         return _LeadersStore(hosts.on_leader(lambda: folder_for(self.folder, code_of(part), self.keep, quiet=True)))
 
 
 class Summaries:
-    """A summarizer's texts, stored so that none is written twice."""
+    """Calls a summarizer through a store, so that no pair is summarized twice."""
 
     def __init__(self, store: Store[str], summarizer: Summarizer, host_local: bool = True) -> None:
-        """A summarizer that is `host_local` does a share of the work on each host; any other spans them all."""
+        """If `host_local`, each host summarizes its share of the pairs. Otherwise one model runs across all hosts."""
         self._store = store
         self._summarizer, self._host_local = summarizer, host_local
         self._fingerprint = summarizer.fingerprint

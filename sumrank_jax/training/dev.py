@@ -1,4 +1,4 @@
-"""Score the model in training on held-out queries, through the pipeline that it will be part of."""
+"""Evaluate the model in training on held-out queries, through the pipeline that it will be part of."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -36,13 +36,13 @@ _SAMPLES = 8
 
 class DevSettings(Settings):
     data: tuple[Source, ...] = Field(min_length=1)
-    pipeline: PipelineSettings | None = None  # by default the recipe's own, and without one the reward's ranker alone
-    # The score is the mean over these. With a second ranker, a policy that only pleases the reward's isn't chosen.
+    pipeline: PipelineSettings | None = None  # by default the recipe's own, or else just the reward's ranker
+    # The score is the mean over these rankers. A second one guards against a policy that overfits the reward's ranker.
     rankers: tuple[RankerSettings, ...] = ()  # by default, the pipeline's
     skip_refusals: bool | None = None  # by default, as the pipeline does
 
     def for_policy(self, policy: PolicySettings, reward_ranker: Any) -> Self:
-        """With a pipeline whose summarizer is the policy, if there is a ranker for one."""
+        """These settings with the policy as the pipeline's summarizer. Unchanged if there is no ranker to use."""
         ranker = self.rankers[0] if self.rankers else self.pipeline.ranker if self.pipeline else reward_ranker
         if ranker is None:
             return self
@@ -81,7 +81,7 @@ class Dev:
         return DevScore(score, made_by, f"{self._prefix}ndcg")
 
     def of_ranker(self, summarizer: Summarizer, ranker: Callable[[Trainer], Ranker]) -> DevScore[Trainer]:
-        """On shuffled lists, so that the first stage's order earns it nothing."""
+        """Lists are shuffled, so that a ranker gains nothing by copying the first stage's order."""
         skips = self.settings.skip_refusals is not False
 
         def score(trainer: Trainer) -> Report:
@@ -92,7 +92,7 @@ class Dev:
         return DevScore(score, fingerprint(self.queries.fingerprint, skips), f"{self._prefix}ndcg")
 
     def of_reader(self, settings: ReaderSettings) -> DevScore[ReaderLearner]:
-        """The reader alone. It both ranks and summarizes, so the two count equally."""
+        """The reader both ranks and summarizes, so its score is the mean of nDCG and the share of evidence held."""
 
         def score(learner: ReaderLearner) -> Report:
             ranker = PointwiseRanker(SentenceReader(settings, learner.snapshot()), settings)
@@ -104,7 +104,7 @@ class Dev:
         return DevScore(score, fingerprint(self.queries.fingerprint, own), f"{self._prefix}score")
 
     def _report(self, rankings: Sequence[Sequence[Ranking]]) -> Report:
-        """`rankings` has the lists as each ranker ordered them."""
+        """`rankings[r][q]` is ranker r's ranking for query q."""
         scores = [self._ndcg(each) for each in rankings]
         hits = [
             (query, documents[hit.index], hit)
@@ -144,7 +144,7 @@ def _rank(pipeline: SumRank, lists: _Lists) -> list[Ranking]:
 
 
 class _Once:
-    """Every ranker gets the same batch of pairs, which is summarized once."""
+    """Summarizes once and repeats the result, since every dev ranker asks for the same batch of pairs."""
 
     def __init__(self, summarizer: Summarizer) -> None:
         self._summarizer, self.fingerprint = summarizer, summarizer.fingerprint

@@ -23,7 +23,7 @@ _ADAPTER_FILES = ("adapter_config.json", "sumrank.json")
 
 
 def export(name: str, folder: epath.PathLike, adapter_only: bool = False, dtype: str = "float32") -> None:
-    """An adapter is merged into its base, unless `adapter_only` or it is a reader's."""
+    """A LoRA adapter is merged into its base model, unless `adapter_only` is set or the model is a reader."""
     folder = epath.Path(folder)
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} exists and isn't an empty folder")

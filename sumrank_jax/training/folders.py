@@ -1,4 +1,4 @@
-"""Where each stage's work is stored, and whether the settings and code at hand are those that made it."""
+"""Where each stage's work is stored, and whether the current settings and code are those that made it."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ _KEEP = "or pass --keep to use it as it is"
 
 @dataclass(frozen=True)
 class Folders:
-    """One run's folder. A stage that other code made is refused, unless the user says to `keep` it."""
+    """One run's folder. A stage that was made by different code is refused, unless `keep` is set."""
 
     output: epath.Path
     keep: bool = False
@@ -35,7 +35,7 @@ class Folders:
         if self.keep or not (record and self._begun(stage) and (files := changed_files(record["code"], stage.code))):
             return
         cause, keys = f"by other code ({', '.join(files)})", self._changed_settings(stage)
-        if keys and not stage.trains:  # other settings name other parts, and the dataset is made again for them
+        if keys and not stage.trains:  # changed settings explain the changed code, and the dataset will be remade
             return
         if keys:
             cause = f"with another recipe ({', '.join(keys)}), and {cause}"
@@ -44,7 +44,7 @@ class Folders:
         )
 
     def check_current(self, stage: Planned) -> None:
-        """For a stage that another is about to read."""
+        """Raise unless the stage is finished and matches the recipe, so that a later stage can read it."""
         remedy = f"run `sumrank train {stage.name}` first, or `train all`"
         if not self._finished(stage):
             raise InputError(f"{self.of(stage)} isn't finished: {remedy}")
@@ -100,11 +100,11 @@ class Folders:
 
 
 class SharedFolders(Folders):
-    """An experiment's runs. A folder's name follows from the stage's settings and code, so equal stages are shared."""
+    """An experiment's runs. Folders are named by a stage's settings and code, so runs share their equal stages."""
 
     def of(self, stage: Planned) -> epath.Path:
         folder = self.output / f"{stage.name}-{fingerprint(stage.settings)[:12]}"
         return hosts.on_leader(lambda: folder_for(folder, stage.code, self.keep)) / stage.name
 
     def begin(self, stage: Planned) -> None:
-        """The folder's name is all the record that is needed."""
+        """Nothing to record: the folder's name already identifies the settings and code."""

@@ -1,4 +1,4 @@
-"""Several hosts, which must all launch the same steps: whatever one learns alone is told to all, failures too."""
+"""Multi-host coordination. All hosts must launch the same steps, so each shares its results and its failures."""
 
 import functools
 import os
@@ -21,7 +21,7 @@ _GRACE_SECONDS = 10
 
 
 def connect() -> None:
-    """Join the other processes. Where no JAX_ variables name them, JAX asks Slurm or the TPU pod."""
+    """Join the other processes. Without the JAX_ variables, JAX discovers them from Slurm or the TPU pod."""
     jax.config.update("jax_enable_preemption_service", False)  # the training loop handles SIGTERM itself
     processes, index = os.environ.get("JAX_NUM_PROCESSES"), os.environ.get("JAX_PROCESS_ID")
     try:
@@ -35,10 +35,10 @@ def connect() -> None:
             f"JAX_PROCESS_ID: {error}"
         ) from None
     if jax.default_backend() == "cpu":
-        # On CPUs, a program from the cache hangs in collectives with one that another host has just compiled.
+        # On CPUs, collectives hang if one host loads a program from the cache while another compiles it.
         jax.config.update("jax_enable_compilation_cache", False)
     list_buckets_afresh()
-    gather(None)  # the first collective has 30 seconds to find its peers, so it runs while they are all here
+    gather(None)  # the first collective times out after 30 seconds, so run it while the hosts are in step
 
 
 def list_buckets_afresh() -> None:
@@ -49,7 +49,7 @@ def list_buckets_afresh() -> None:
 
 
 def count() -> int:
-    """Without `connect`, this doesn't start JAX."""
+    """The number of hosts. Asking doesn't initialize JAX's back end, unless `connect` was called."""
     return jax.process_count() if jax.distributed.is_initialized() else 1
 
 
@@ -102,7 +102,7 @@ def together() -> Iterator[None]:
 
 
 def share[Item, Result](work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]) -> list[Result]:
-    """`work(items)`, with each host doing its share."""
+    """Compute `work(items)`, with the items divided among the hosts."""
     return start_shared(work, items)()
 
 
@@ -122,7 +122,7 @@ def start_shared[Item, Result](
 
 
 def _result_unless_stopping[T](future: Future[T]) -> T:
-    """What stops this host may have stopped its server too, and then there is no time for retries."""
+    """The signal that stops this host may have stopped the ranker's server too, so don't wait out its retries."""
     while not wait([future], _GRACE_SECONDS).done:
         if STOPPING.is_set():
             raise BackendError("it was told to stop while it waited for the ranker")

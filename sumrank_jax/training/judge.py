@@ -1,4 +1,4 @@
-"""Get the reward's orders from a Ranker, or fail: a reward is never made up."""
+"""Rank the reward's lists, with retries. A ranker that keeps failing is an error, never a made-up reward."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +18,7 @@ class Patience(Settings):
 
 
 class Judge:
-    """A Ranker whose lists are shared among the hosts. A remote one works in a thread, while the device does."""
+    """Wraps a Ranker, and divides its lists among the hosts. A remote ranker runs in a thread, beside the device."""
 
     def __init__(self, ranker: Ranker, patience: Patience, remote: bool = False) -> None:
         self._ranker, self._patience = ranker, patience
@@ -32,7 +32,7 @@ class Judge:
         return self.start(lists)()
 
     def start(self, lists: Sequence[Passages]) -> Callable[[], list[Order]]:
-        """A function that waits for the orders. Equal lists are ranked once."""
+        """Start ranking, and return a function that waits for the orders. Equal lists are ranked once."""
         keys = [(query, tuple(passages)) for query, passages in lists]
         distinct = list(dict.fromkeys(keys))
         wait = hosts.start_shared(self._rank_patiently, distinct, self._thread)
@@ -66,7 +66,7 @@ class Judge:
         raise BackendError(f"the ranker failed {self._patience.retries + 1} time(s): {problem}")
 
     def _rank_turned(self, lists: Sequence[Passages], turn: int) -> list[Order]:
-        """Each list rotated by `turn` places: a greedy ranker would give the same bad answer to the same prompt."""
+        """Rank each list rotated by `turn` places, since greedy decoding would otherwise repeat a bad answer."""
         if not turn:
             return checked_orders(self._ranker, lists)
         turned = [(query, [texts[(i + turn) % len(texts)] for i in range(len(texts))]) for query, texts in lists]

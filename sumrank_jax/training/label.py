@@ -1,4 +1,4 @@
-"""Make a collection to train on without judgments: a model ranks for the labels, and may write the queries too."""
+"""Make a training collection without human judgments: a model labels the queries, and may also write them."""
 
 import json
 import logging
@@ -35,12 +35,12 @@ from sumrank_jax.training.judge import Judge, Patience
 from sumrank_jax.training.queries import LABELS_FILE
 from sumrank_jax.training.query_writer import WriterSettings, Written, write_queries
 
-_QUERIES_AT_ONCE = 16  # and so the most that an interruption loses
+_QUERIES_AT_ONCE = 16  # also the most work that an interruption can lose
 
 
 class LabelSettings(Settings):
     documents: str  # a folder of files, or a collection
-    # The queries come from one of these three.
+    # Give exactly one of these three sources of queries.
     topics: str | None = None  # a file
     split: str | None = None  # of the collection. Its judgments are not used
     writer: WriterSettings | None = None
@@ -48,7 +48,8 @@ class LabelSettings(Settings):
     first_stage: FirstStage = Bm25sSettings()
     depth: PositiveInt = 20  # candidates that the teacher ranks
     teacher: RankerSettings = CrossEncoderSettings(blocks=4, match_weight=6, softness=2)
-    min_probability: float = Field(0.0, ge=0, le=1)  # of the best candidate, where the teacher gives one
+    # A query is dropped if the teacher gives its best candidate a lower probability of relevance.
+    min_probability: float = Field(0.0, ge=0, le=1)
     dev_share: float = Field(0.1, ge=0, lt=1)
 
     @model_validator(mode="after")
@@ -61,7 +62,7 @@ class LabelSettings(Settings):
 
 
 def label(folder: epath.Path, settings: LabelSettings, cache: Cache) -> None:
-    """Writes a BEIR folder, in which the teacher's first document for each query is the relevant one."""
+    """Write a BEIR folder in which each query's relevant document is the one that the teacher ranks first."""
     collection, teacher = _open(settings), Judge(settings.teacher.build(), Patience())
     writer = settings.writer and settings.writer.build()
     own = settings.model_dump(include={"queries", "depth", "min_probability", "dev_share"})
@@ -79,7 +80,7 @@ def label(folder: epath.Path, settings: LabelSettings, cache: Cache) -> None:
         run[id] = list(dict.fromkeys([*run[id], each.document]))
     lists = [(id, run[id]) for id in ids if run[id]]
     best = _best(collection, lists, teacher, settings.min_probability, cache.store(settings.teacher))
-    # A written query is kept only if the teacher finds the document that it was written for.
+    # Round-trip filtering: a generated query is kept only if the teacher ranks its source document first.
     labels = {id: found for id, found in best.items() if not written or found == written[id].document}
     if not labels:
         raise InputError(f"the teacher found a relevant document for none of {len(ids)} queries: see train.label")
@@ -90,7 +91,7 @@ def label(folder: epath.Path, settings: LabelSettings, cache: Cache) -> None:
 
 
 def _open(settings: LabelSettings) -> Collection:
-    """Without judgments."""
+    """The documents and queries to label, without any judgments that they came with."""
     name = settings.documents
     if os.path.isdir(name) and not any(Path(name).glob("corpus.*sv*")) and not any(Path(name).glob("corpus.jsonl*")):
         if settings.split:

@@ -1,4 +1,4 @@
-"""Stage 2: for each query a shuffled list with both kinds of document, and a background summary of each."""
+"""Stage 2: for each query, a shuffled list of positives and negatives, with a background summary of each."""
 
 import random
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ from sumrank_jax.training.queries import Queries, Query
 class ListSettings(Settings):
     queries: PositiveInt = 2500
     size: int = Field(10, ge=2)  # N
-    injected: PositiveInt = 1  # k: the last documents that give way, if the top N lacks a kind
-    background: SummarizerSettings | None = None  # by default the policy writes it, as it is before GRPO
+    injected: PositiveInt = 1  # k: if the top N has no positive, or no negative, its last k are replaced by some
+    background: SummarizerSettings | None = None  # by default, the policy as it is before GRPO
     temperature: NonNegativeFloat = 1.0  # of the policy, when it writes the background
 
     @model_validator(mode="after")
@@ -36,13 +36,13 @@ class ListSettings(Settings):
 @dataclass(frozen=True)
 class RankedList:
     query: str
-    documents: tuple[str, ...]  # what the policy reads of each
+    documents: tuple[str, ...]  # the excerpt of each that the policy reads
     grades: tuple[int, ...]
     background: tuple[str, ...]
 
 
 def choose_documents(query: Query, size: int, injected: int, generator: random.Random) -> list[str]:
-    """The top `size`, with both kinds, shuffled. Empty if the query has only one kind."""
+    """The top `size` candidates, shuffled, with a positive and a negative among them. Empty if there can't be both."""
     top = list(query.candidates[:size])
     for kind in (query.positives, query.negatives):
         if set(kind).isdisjoint(top):
@@ -61,9 +61,10 @@ def make_lists(
     cache: Cache,
     seed: int,
 ) -> Stored[RankedList]:
-    """`writer` is the background's summarizer."""
+    """`writer` writes the background summaries."""
     prompter = Prompter.of(policy)
-    from_excerpts = policy.shortlist is not None and settings.background is None  # only they have its evidence
+    # Only excerpts carry the shortlist's evidence.
+    from_excerpts = policy.shortlist is not None and settings.background is None
 
     def make() -> list[RankedList]:
         summaries = Summaries(
@@ -109,7 +110,7 @@ def make_lists(
 def refreshed(
     folder: epath.Path, lists: Sequence[RankedList], prompter: Prompter, writer: Summarizer, made_by: str
 ) -> Stored[RankedList]:
-    """The same lists with a new background."""
+    """The same lists with new background summaries."""
 
     def rewrite(batch: Sequence[RankedList]) -> list[RankedList]:
         texts = iter(

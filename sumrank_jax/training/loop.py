@@ -46,7 +46,7 @@ class Report(NamedTuple):
 
 
 def means(**columns: Sequence[float]) -> dict[str, float]:
-    """Metrics from the columns that aren't empty."""
+    """The mean of each column that isn't empty."""
     return {name: statistics.fmean(column) for name, column in columns.items() if column}
 
 
@@ -67,7 +67,7 @@ class Learner(Protocol):
     """A model in training, of any architecture."""
 
     state: State
-    tokens: int  # that this process has trained on
+    tokens: int  # trained on so far by this process
 
 
 @dataclass(frozen=True)
@@ -75,15 +75,15 @@ class Start[L: Learner]:
     """The model before its first step."""
 
     fingerprint: str
-    descriptions: Mapping[str, str]  # the trained model's files but for its weights, with a sumrank.json
+    descriptions: Mapping[str, str]  # the trained model's files other than its weights, including sumrank.json
     learner: Callable[[StepSettings, int], L]  # given the number of updates
 
 
 @dataclass(frozen=True)
 class DevScore[L: Learner]:
     score: Callable[[L], Report]
-    fingerprint: str  # a checkpoint is the best only by one measure
-    metric: str = "dev_ndcg"  # the highest picks the checkpoint
+    fingerprint: str  # recorded in checkpoints, since scores of different dev settings can't be compared
+    metric: str = "dev_ndcg"  # the checkpoint where this is highest is the best
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Stage[L: Learner]:
     records: int
     seed: int
     inputs: Mapping[str, Any]  # fingerprints of the data and of all else that decides the result
-    begin: Callable[[L], Step]  # sees the weights as they were before the first step, on resuming too
+    begin: Callable[[L], Step]  # called with the initial weights, even when resuming
     dev: DevScore[L] | None
     updates_per_step: int = 1
 
@@ -153,13 +153,13 @@ class _Run[L: Learner]:
     monitor: Monitor | None
 
     def until_done(self) -> None:
-        if self.stage.dev and self.checkpoints.last is None:  # the start competes too, in case training harms it
+        if self.stage.dev and self.checkpoints.last is None:  # step 0 can be the best checkpoint, if training does harm
             self._save(self._record(Report({}), self.stage.dev))
         saved_at = time.monotonic()
         while self.progress.step < self.progress.steps:
             try:
                 dev = self._advance()
-            except BackendError as error:  # it comes between updates, so the state is whole
+            except BackendError as error:  # raised only between updates, so the state is safe to save
                 raise self._stop(str(error)) from None
             except TrainingError as error:
                 kept = (
@@ -170,7 +170,7 @@ class _Run[L: Learner]:
                 ) from None
             due = time.monotonic() - saved_at > 60 * self.stage.settings.save_minutes
             stop, due = map(any, zip(*hosts.on_each(functools.partial(self._poll, due)), strict=True))
-            # A last step whose dev score fails isn't saved, so the one before it is.
+            # The last step isn't saved if its dev evaluation fails, so save the step before it too.
             ending = self.progress.steps - self.progress.step <= (self.stage.dev is not None)
             if due or ending or dev is not None:
                 self._save(dev)
@@ -179,7 +179,7 @@ class _Run[L: Learner]:
                 raise self._stop("it was told to stop")
 
     def _advance(self) -> float | None:
-        """One step, and its dev score if that is due."""
+        """Take one step. Returns the dev score, if one is due."""
         progress, started, tokens = self.progress, time.monotonic(), self.learner.tokens
         report = self.step(self.stage.turn(progress.step))
         report.metrics["tokens_per_second"] = (self.learner.tokens - tokens) / (time.monotonic() - started)
@@ -188,7 +188,7 @@ class _Run[L: Learner]:
         return self._record(report, self.stage.dev if due else None)
 
     def _record(self, report: Report, dev: DevScore[L] | None) -> float | None:
-        """Records the step's report, with the score by `dev`, which it gives."""
+        """Record the step's report. With `dev`, also evaluate the model and return its score."""
         (metrics, samples), progress = report, self.progress
         try:
             if dev is None:

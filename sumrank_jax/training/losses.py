@@ -19,7 +19,7 @@ from sumrank_jax.core.own import OwnPart
 
 type Average = Literal["sequence", "token", "constant"]
 type Ratio = Literal["token", "sequence"]
-type Terms = dict[str, Array]  # "loss", and other weighted sums that are worth watching
+type Terms = dict[str, Array]  # "loss", and other weighted sums to log as metrics
 
 _MAX_LOG_RATIO = 20.0
 _MAX_KL = 10.0
@@ -30,7 +30,7 @@ class Loss(Protocol):
 
     @property
     def temperature(self) -> float:
-        """At which the log-probabilities are taken."""
+        """The temperature at which the log-probabilities are computed."""
 
     @property
     def __call__(self) -> Callable[..., Terms]:
@@ -54,7 +54,7 @@ def token_weights(lengths: Sequence[int], average: Average, max_tokens: int = 1)
 def advantages(rewards: Sequence[float], scale: bool = True) -> np.ndarray:
     """A_i = (r_i - mean(r)) / std(r), within one group. Dr. GRPO doesn't `scale` by std(r)."""
     r = np.asarray(rewards, np.float64)
-    if r.min() == r.max():  # rounding in the mean would otherwise be divided by almost nothing
+    if r.min() == r.max():  # or the mean's rounding error would be divided by almost zero
         return np.zeros(len(r))
     return (r - r.mean()) / (r.std(ddof=1) + 1e-6 if scale else 1)
 
@@ -66,7 +66,10 @@ def kl_estimate(logprobs: Array, reference: Array) -> Array:
 
 
 def sequence_mean(values: Array, sequence: Array, weight: Array) -> Array:
-    """At each token, the mean of `values` over its sequence, a run of equal ids in a row, where `weight` isn't 0."""
+    """For each token, the mean of `values` over its sequence, leaving out tokens whose `weight` is 0.
+
+    A sequence is a run of equal ids in a row of `sequence`.
+    """
 
     def of_row(values: Array, ids: Array, counted: Array) -> Array:
         run = jnp.cumsum(jnp.diff(ids, prepend=ids[:1]) != 0)
@@ -88,7 +91,7 @@ class CrossEntropy:
 class Grpo:
     """-J, where J = mean_i mean_t [ min(rho A_i, clip(rho, 1 - epsilon, 1 + epsilon) A_i) - beta KL_it ]."""
 
-    epsilon: float | tuple[float, float]  # DAPO has one below 1 and a larger one above
+    epsilon: float | tuple[float, float]  # or (low, high), for DAPO's clip-higher
     beta: float
     temperature: float = 1.0
     ratio: Ratio = "token"  # in GSPO, rho is the geometric mean of its sequence's ratios
@@ -116,7 +119,7 @@ class OwnLossSettings(OwnPart):
 
 @dataclass(frozen=True, eq=False)
 class OwnLoss:
-    """A user's loss gets the columns that its signature names, and gives one number, or terms with a "loss"."""
+    """A user's loss. It gets the columns that its signature names, and returns a scalar or a dict with a "loss"."""
 
     name: str
     function: Callable[..., Any]

@@ -1,4 +1,4 @@
-"""The memory that each device needs for a recipe, from shapes alone."""
+"""Estimate the memory that each device needs for a recipe, from shapes alone."""
 
 import math
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ from sumrank_jax.training.run import TrainSettings
 from sumrank_jax.training.trainer import StepSettings
 
 _GIB = 2**30
-_AROUND_THE_DOCUMENT = 256  # tokens of the template and the query
+_AROUND_THE_DOCUMENT = 256  # tokens allowed for the template and the query
 
 type Parts = dict[str, float]  # bytes on each device
 
@@ -90,7 +90,7 @@ def phases(settings: TrainSettings, shapes: Shapes, cpu: bool) -> dict[str, Part
     slots, pages = rollout_slots(settings, cpu, split)
     length = bucket(prompt, LENGTH_UNIT)
     tokens = max(policy.pass_tokens(cpu, split) // split, length)
-    # A pass's keys and values wait for their slots while the next pass runs.
+    # One pass's keys and values still wait for slots while the next pass runs, so two are held.
     prefill = copies * MARGIN * footprint.prefill(tokens, length) + 2 * footprint.cache(tokens, stored)
     sampling: Parts = {
         "sampler": snapshot + (snapshot + frozen) * (mesh.shape["fsdp"] if mesh.shape["fsdp"] > 1 else 0),
@@ -102,7 +102,7 @@ def phases(settings: TrainSettings, shapes: Shapes, cpu: bool) -> dict[str, Part
 
 
 def memory_report(settings: TrainSettings, devices: int | None) -> str:
-    """For `devices` accelerators, or for the devices here."""
+    """The estimate as text, for `devices` accelerators or else for this machine's devices."""
     policy = settings.policy
     mesh = _abstract(policy.mesh, devices or jax.device_count())
     shapes = Shapes.of(policy, mesh, storage_dtype(policy.dtype) if devices else compute_dtype(policy.dtype))

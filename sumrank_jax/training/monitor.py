@@ -28,7 +28,7 @@ class WandbSettings(Settings):
 
 
 class Monitor:
-    """Takes over from step `done`, or from the start: what a lost run recorded after that is dropped."""
+    """Resumes after step `done`, or starts anew if it is None. Records of later steps are dropped."""
 
     def __init__(
         self, folder: epath.Path, done: int | None, steps: int, recipe: dict[str, Any], wandb: WandbSettings | None
@@ -42,7 +42,7 @@ class Monitor:
         )
         self._wandb = wandb and _start_wandb(wandb, folder, recipe)
         self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=first)
-        pause = 0.1 if sys.stderr.isatty() else 30  # a batch job's log gets progress too
+        pause = 0.1 if sys.stderr.isatty() else 30  # a batch job's log shows progress too, but less often
         self._bar = tqdm(desc=folder.name, total=steps, initial=done or 0, unit="step", mininterval=pause)
         self._shown: dict[str, float] = {}
         self._written = time.monotonic()
@@ -61,7 +61,7 @@ class Monitor:
             self.flush()
 
     def flush(self) -> None:
-        """Whole files, since a bucket can't append."""
+        """Rewrite the files whole, since a bucket can't append."""
         for path, lines in zip(self._paths, (self._metrics, self._samples), strict=True):
             if lines:
                 write_text(path, "".join(f"{line}\n" for line in lines))
@@ -77,7 +77,7 @@ class Monitor:
 
 
 def _step_of(line: str) -> float:
-    """A damaged line comes after every step, and so is dropped."""
+    """A damaged line counts as later than every step, so that it is dropped."""
     try:
         return float(json.loads(line)["step"])
     except (ValueError, TypeError, KeyError):
@@ -85,7 +85,7 @@ def _step_of(line: str) -> float:
 
 
 def _start_wandb(settings: WandbSettings, folder: epath.Path, recipe: dict[str, Any]) -> Any:
-    """A run that gets the recipe and the metrics, and no text of a query or document."""
+    """Start a W&B run. It gets the recipe and the metrics, and never the text of a query or document."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     try:
         import wandb

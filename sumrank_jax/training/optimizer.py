@@ -21,7 +21,7 @@ class OptimizerSettings(Settings):
     max_norm: PositiveFloat = 1.0  # of the gradient
 
     def rate(self, update: int, updates: int) -> float:
-        """At update number `update`, from 0. No update has a rate of 0."""
+        """The learning rate of update number `update`, counted from 0. It is never 0."""
         rising = int(self.warmup * updates)
         if update < rising:
             return self.learning_rate * (update + 1) / rising

@@ -1,4 +1,4 @@
-"""Which stages a recipe has, in what order, and what decides each. `train all` and experiments both follow this."""
+"""A recipe's stages, their order, and what each depends on. Both `train all` and experiments follow this plan."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -51,8 +51,8 @@ class Planned:
 
     name: str
     reads: tuple[str, ...]
-    settings: Mapping[str, str]  # the digest of each key of `train` that decides it
-    roots: tuple[Any, ...]  # of its code
+    settings: Mapping[str, str]  # a digest for each key of `train` that affects the result
+    roots: tuple[Any, ...]  # the functions and settings from which its code's digest is taken
     trains: Part | None  # None: it makes a dataset
 
     @property
@@ -122,7 +122,7 @@ def needed(stages: Mapping[str, Planned], name: str) -> list[str]:
 
 
 def fits(part: Part, pipeline: PipelineSettings) -> bool:
-    """Whether the pipeline has a place for a trained `part`."""
+    """Whether the pipeline has a component that a trained `part` can replace."""
     if part == "reader":
         return bool(_readers(pipeline))
     own = getattr(pipeline, part)
@@ -130,7 +130,7 @@ def fits(part: Part, pipeline: PipelineSettings) -> bool:
 
 
 def with_reader[T](settings: T, folder: epath.Path) -> T:
-    """The settings with the model in `folder` for every ranker of kind reader."""
+    """The settings with every ranker of kind reader pointed at the model in `folder`."""
     return rewrite(
         settings,
         lambda part: part.model_copy(update={"model": str(folder)}) if isinstance(part, ReaderSettings) else part,
@@ -138,7 +138,7 @@ def with_reader[T](settings: T, folder: epath.Path) -> T:
 
 
 def reader_for_dev(train: TrainSettings) -> ReaderSettings:
-    """As the recipe will use the reader."""
+    """The reader's settings in the recipe's pipeline, so that the dev score measures it as it will be used."""
     named = _readers((train.dev and train.dev.pipeline, train.policy.shortlist))
     return named[0] if named else ReaderSettings(match_weight=train.reader.match_weight if train.reader else 0)
 
@@ -146,7 +146,10 @@ def reader_for_dev(train: TrainSettings) -> ReaderSettings:
 def with_model(
     pipeline: PipelineSettings, part: Part, folder: epath.Path, train: TrainSettings, own: Mapping[str, Any]
 ) -> PipelineSettings:
-    """The pipeline with the model in `folder` as its `part`, and the settings that it learned, but for `own` keys."""
+    """The pipeline with the model in `folder` as its `part`, using the options that it was trained with.
+
+    Keys that are set in `own` override those options.
+    """
     if part == "reader":
         return with_reader(pipeline, folder)
     learned = train.ranker.reading() if part == "ranker" and train.ranker else train.policy.reading().model_dump()
@@ -164,7 +167,7 @@ def _readers(value: Any) -> list[ReaderSettings]:
 
 
 def _chosen(value: Any) -> Any:
-    """Settings without their free keys and defaults, so that a later version's new setting changes no digest."""
+    """The non-default settings that affect the result, so that a later version's new setting changes no digest."""
     if isinstance(value, tuple):
         return list(map(_chosen, value))
     if isinstance(value, OwnPart) or not isinstance(value, BaseModel):

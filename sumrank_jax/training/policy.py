@@ -41,7 +41,7 @@ class TrainableSettings(LocalSettings):
         return Tokenizer.load(self.name)
 
     def load(self, seed: int, trained: epath.Path | None = None) -> Model:
-        """The named model, or what an earlier stage `trained`, with the weights to train in float32."""
+        """Load the named model, or the one that an earlier stage left in `trained`. Trainable weights are float32."""
         name, adapter = (self.name, self.adapter) if trained is None else (str(trained), None)
         mesh = self.mesh.build(jax.devices())
         if jax.process_count() > 1 and mesh.size < jax.device_count():
@@ -95,11 +95,11 @@ class PolicySettings(TrainableSettings, Reading):
         return fingerprint(hub.content_fingerprint([self.tokenizer.folder / "tokenizer.json"]), self.prompt)
 
     def inputs(self) -> dict[str, Any]:
-        """For a stage's recipe."""
+        """What a stage records of the policy, to check it when resuming."""
         return {"prompt": self.reading_fingerprint(), "max_tokens": self.max_tokens}
 
     def metadata(self) -> dict[str, Any]:
-        """What the trained model carries with it."""
+        """The prompt and options that are saved with the trained model."""
         options = self.reading().model_dump(mode="json")
         return {"prompt": options.pop("prompt"), "options": options}
 
@@ -113,7 +113,7 @@ def start_from(model: Model, metadata: dict[str, Any]) -> Start[Trainer]:
 
 
 def descriptions(model: Model, metadata: dict[str, Any]) -> dict[str, str]:
-    """The files, but for the weights, of a folder that holds `model`'s trained part."""
+    """All files other than the weights, for a folder that holds the trained part of `model`."""
     files = [model.tokenizer.folder / name for name in hub.DESCRIPTIONS]
     texts = {file.name: file.read_text() for file in files if file.exists()} | {"sumrank.json": json.dumps(metadata)}
     config = {key: value for key, value in json.loads(texts["config.json"]).items() if key != "random_seed"}

@@ -24,7 +24,8 @@ from sumrank_jax.training.datasets import in_batches
 
 MODEL_LABELLED = "model-labelled"  # the collection that the `label` stage makes
 LABELS_FILE = "model-labelled.json"  # marks its folder
-_NAMES = {"collection", "split", "first_stage"}  # a fingerprint has the content that these name
+# Left out of the fingerprint, which covers the content that they name instead.
+_NAMES = {"collection", "split", "first_stage"}
 
 
 class Source(Settings):
@@ -33,8 +34,9 @@ class Source(Settings):
     first_stage: FirstStage = Bm25sSettings()
     depth: PositiveInt = 20  # candidates for each query
     queries: PositiveInt | None = None  # at most this many, which also weights a mix
-    alike: re.Pattern[str] | None = None  # documents whose ids match are too alike to be each other's negatives
-    evidence: bool = False  # leave out a positive if what is read of it misses the folder's evidence.jsonl
+    # Documents whose ids match are near-duplicates, and never each other's negatives.
+    alike: re.Pattern[str] | None = None
+    evidence: bool = False  # drop a positive whose excerpt misses the spans in the folder's evidence.jsonl
 
     @property
     def model_labelled(self) -> bool:
@@ -65,7 +67,7 @@ class Query:
         return self.collection.documents(ids)
 
     def is_shown(self, document: str, excerpt: str) -> bool:
-        """False if the document has evidence, and `excerpt` has none of it."""
+        """Whether `excerpt` overlaps the document's marked evidence. True if none is marked."""
         if not (spans := self.evidence.get((self.id, document))):
             return True
         text = self.documents([document])[0].text
@@ -74,7 +76,7 @@ class Query:
 
 class Queries:
     def __init__(self, sources: Sequence[Source], split: str, seed: int, screen: Ranker | None = None) -> None:
-        """`screen` drops the unjudged candidates that it ranks above every positive, as likely false negatives."""
+        """`screen` filters likely false negatives: unjudged candidates that it ranks above every positive."""
         self._sources, self._split, self._seed, self._screen = sources, split, seed, screen
 
     @cached_property
@@ -94,7 +96,7 @@ class Queries:
         return any(source.model_labelled for source in self._sources)
 
     def metadata(self) -> dict[str, str]:
-        """What a model that is trained on these queries carries with it."""
+        """Saved with a model that is trained on these queries."""
         return {"labels": MODEL_LABELLED} if self.model_labelled else {}
 
     @property
@@ -106,11 +108,11 @@ class Queries:
         return fingerprint({query: [each[1:] for each in marks] for query, marks in self._marked.items()})
 
     def annotation(self, query: str, document: str) -> Annotation | None:
-        """What is marked in the document with this id, for the query with this text."""
+        """The annotation for this query text and document id, if there is one."""
         return next((annotation for _, id, annotation in self._marked.get(query, ()) if id == document), None)
 
     def holds_evidence(self, query: str, summary: str) -> bool | None:
-        """Whether a summary holds evidence that is marked for the query with this text. None if there is none."""
+        """Whether the summary holds the evidence that is marked for this query text. None if none is marked."""
         if query not in self._marked:
             return None
         return not is_bare_refusal(summary) and any(
@@ -180,7 +182,10 @@ def _without(query: Query, ids: Container[str]) -> Query:
 
 
 def _held_out(collection: Collection) -> set[str]:
-    """Documents that only other splits are about. As negatives, they would teach that those are never relevant."""
+    """Documents that are relevant only in dev or test.
+
+    As training negatives, they would bias the model against them.
+    """
 
     def relevant(qrels: Qrels) -> set[str]:
         return {id for grades in qrels.values() for id, grade in grades.items() if grade >= 1}

@@ -1,4 +1,4 @@
-"""Have a language model write a query for each of some passages of a corpus."""
+"""Generate synthetic queries: a language model writes one for each sampled passage of a corpus."""
 
 import heapq
 import re
@@ -18,7 +18,7 @@ from sumrank_jax.rank.template import Template, fit
 from sumrank_jax.training import hosts
 from sumrank_jax.training.datasets import PAIRS_AT_ONCE, in_batches
 
-_TOKENS_PER_WORD = 8  # a bound, against a "word" that is a page of digits
+_TOKENS_PER_WORD = 8  # a limit, since one "word" can be a page of digits
 _PREAMBLE = re.compile(r"^(?:\d+[.)]|[-*]|\**(?:question|query|q)\**:\**)\s*", re.IGNORECASE)
 
 
@@ -68,7 +68,7 @@ class Written:
 
 
 def write_queries(writer: Writer, corpus: Iterable[Document], count: int, store: Store[str]) -> dict[str, Written]:
-    """By a new id. Queries that are empty, repeated or copied from their passage are left out."""
+    """Generated queries by their new ids. Those that are empty, repeated or copied from their passage are dropped."""
     passages = _sample(corpus, writer.settings.passage_words, count)
 
     def write(texts: Sequence[str]) -> list[str]:
@@ -88,7 +88,7 @@ def write_queries(writer: Writer, corpus: Iterable[Document], count: int, store:
 
 
 def _sample(corpus: Iterable[Document], words: int, count: int) -> list[tuple[str, str, int, int]]:
-    """Passages as (text, document id, start, end). A larger count keeps those of a smaller one."""
+    """Sample passages as (text, document id, start, end). A larger `count` gives a superset."""
 
     passages = (
         (document.text[start:end], document.id, start, end)
@@ -99,6 +99,6 @@ def _sample(corpus: Iterable[Document], words: int, count: int) -> list[tuple[st
 
 
 def _query_in(text: str) -> str:
-    """The first line that asks something, or else the first, without a number, a label or quotation marks."""
+    """Extract the first question, or else the first line, without its number, label or quotation marks."""
     lines = [_PREAMBLE.sub("", line.strip()).strip('"* ') for line in text.splitlines() if line.strip()]
     return next((line[: line.index("?") + 1] for line in lines if "?" in line), lines[0] if lines else "")

@@ -11,20 +11,20 @@ from sumrank_jax.training.losses import Terms
 
 
 class Targets(NamedTuple):
-    """For one query's blocks, of which the first has evidence."""
+    """The labels of one query's blocks. The first block holds evidence."""
 
     candidate: Any  # [blocks, tokens]: the tokens of the relevant document's text
-    marked: Any  # [blocks, tokens]: those among them that are in evidence
+    marked: Any  # [blocks, tokens]: those of them that are evidence
     negative: Any  # [blocks]: the blocks of other documents
-    offset: Any  # [blocks]: what matching words adds to each one's score
-    anchored: Any  # [blocks]: those whose log-odds should stay as the cross-encoder has them
+    offset: Any  # [blocks]: the lexical match term that is added to each block's score
+    anchored: Any  # [blocks]: those whose log-odds should stay close to the base cross-encoder's
 
 
 @dataclass(frozen=True)
 class ReaderLoss:
     rank_weight: float
     anchor_weight: float
-    block_weight: float = 0.3  # of a block's score in its sentences'
+    block_weight: float = 0.3  # the weight of a block's score in the logits of its sentences
     temperature: float = 2.0  # of the softmax over blocks, whose log-odds span about 20
 
     def __call__(self, logits: Array, before: Array, targets: Targets) -> Terms:

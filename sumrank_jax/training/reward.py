@@ -22,7 +22,7 @@ from sumrank_jax.summarize.refusal import REFUSAL, is_bare_refusal, mentions_ref
 CUTOFF = 10
 
 
-type Orders = Sequence[Sequence[int] | None]  # the ranker's for each trial, or None where no term needs it
+type Orders = Sequence[Sequence[int] | None]  # the ranker's order for each trial, or None where no term needs it
 
 
 class Term(Settings):
@@ -30,7 +30,7 @@ class Term(Settings):
 
     kind: str
     weight: float = 1.0
-    name: str | None = None  # among the metrics; by default, the kind's
+    name: str | None = None  # its name in the metrics; by default, its kind
 
     @property
     def label(self) -> str:
@@ -51,9 +51,10 @@ class RewardRules(Term):
     kind: Literal["rank"] = "rank"
     penalty: NonNegativeFloat = 0.25
     # The rest is not in the paper.
-    refused_positive_is_last: bool = True  # an empty summary too
+    refused_positive_is_last: bool = True  # rank a positive last if its summary is a refusal or empty
     only_bare_refusals: bool = True  # a refusal with other text around it doesn't earn 1
-    support_weight: NonNegativeFloat = 0.0  # taken off, times the share of the summary's words that its document lacks
+    # Subtracted, times the share of the summary's words that aren't in its document.
+    support_weight: NonNegativeFloat = 0.0
 
     @property
     def uses_ranker(self) -> bool:
@@ -79,7 +80,7 @@ class Trial:
     tokens: int = 0  # of the summary, with its stop token
     max_tokens: int = 0
     holds_evidence: bool | None = None  # None where the document has no marked evidence
-    quoted: bool = False  # the summaries are the documents' own words, which may mention the refusal's
+    quoted: bool = False  # the summaries are quotes, so one that happens to contain the refusal's words isn't a refusal
 
     @property
     def positive(self) -> bool:
@@ -89,13 +90,16 @@ class Trial:
         return summary == REFUSAL if self.quoted else mentions_refusal(summary)
 
     def passages(self) -> Passages:
-        """All of the list, refusals included. A refusal is the bare phrase, or it could collect both rewards."""
+        """The whole list to rank.
+
+        Text around a refusal is removed, so that one summary can't both refuse and rank well.
+        """
         texts = [*self.background[: self.target], self.summary, *self.background[self.target + 1 :]]
         return self.query, tuple(REFUSAL if self.refuses(text) else text for text in texts)
 
 
 def ndcg(grades: Sequence[int], order: Sequence[int]) -> float:
-    """With trec_eval's linear gain, against the best order of this list."""
+    """With trec_eval's linear gain, normalised by the ideal order of this list alone."""
 
     def dcg(ranked: Sequence[int]) -> float:
         return sum(max(grade, 0) / math.log2(rank + 2) for rank, grade in enumerate(ranked[:CUTOFF]))
@@ -110,7 +114,7 @@ def needs_ranking(trial: Trial, rules: RewardRules) -> bool:
 
 
 def reward(trial: Trial, order: Sequence[int] | None, rules: RewardRules) -> float:
-    """`order` is the ranker's, for `trial.passages()`; None where that isn't needed."""
+    """`order` is the ranker's order of `trial.passages()`, or None if `needs_ranking` is false."""
     if not needs_ranking(trial, rules):
         return 1.0
     assert order is not None

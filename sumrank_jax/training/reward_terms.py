@@ -23,7 +23,7 @@ class EvidenceTerm(Term):
 
 
 class OverlongTerm(Term):
-    """DAPO's soft overlong punishment: it falls from 0 to -1 over the last `tokens` that a summary may have."""
+    """DAPO's soft overlong punishment: it falls from 0 to -1 over the last `tokens` tokens of the length limit."""
 
     kind: Literal["overlong"] = "overlong"
     tokens: PositiveInt
@@ -33,7 +33,7 @@ class OverlongTerm(Term):
 
 
 class OwnTerm(OwnPart, Term, extra="allow"):
-    """A function from trials to numbers. If it has the parameter `orders`, it gets the ranker's for each trial."""
+    """A user's function from trials to rewards. If it has a parameter `orders`, it also gets the ranker's orders."""
 
     @cached_property
     def _function(self) -> Callable[..., Any]:

@@ -20,12 +20,12 @@ class Group:
 
     @cached_property
     def family(self) -> Family:
-        """The sampled ids themselves, under one copy of the prompt."""
+        """The rollouts' sampled token ids, as continuations of their shared prompt."""
         return constrained(self.request, [rollout.tokens for rollout in self.rollouts])
 
 
 def constrained(request: Request, continuations: Sequence[Tokens]) -> Family:
-    """Continuations of a request, each token with the ids that the sampler renormalises over at its place."""
+    """Continuations of a request, with the allowed tokens at each position, over which the loss renormalises."""
     if (constraint := request.constraint) is None:
         return Family(request.prompt, continuations)
     allowed = [[constraint(tokens[:place]) for place in range(len(tokens))] for tokens in continuations]
@@ -53,7 +53,7 @@ def weights_of(families: Sequence[Family], average: Average, max_tokens: int = 1
 
 
 def roll_out(model: LanguageModel, requests: Sequence[Request], size: int) -> list[Group]:
-    """`size` samples for each request, whose seeds follow from its own."""
+    """A group of `size` samples for each request. Their seeds are derived from the request's."""
     copies = [replace(request, seed=request.seed * size + member) for request in requests for member in range(size)]
     rollouts = itertools.batched(model.generate(copies), size)
     return [Group(request, group) for request, group in zip(requests, rollouts, strict=True)]
@@ -72,7 +72,7 @@ def reinforce(
     reference: PerToken,
     scale_rewards: bool = True,
 ) -> dict[str, float]:
-    """One update. The old policy's log-probabilities are those of the sampler."""
+    """One policy-gradient update. The old policy's log-probabilities are those that the sampler returned."""
     families, ids = [group.family for group in groups], itertools.count(1)
     return trainer.update(
         loss,

@@ -36,7 +36,7 @@ _BROUGHT_UP_TO_DATE = {"reader": "marked", "ranker": "orders", "grpo": "lists"}
 
 @dataclass(frozen=True)
 class Training:
-    """Each stage reads what earlier ones stored, and does only what is left of its own work."""
+    """A training run. Each stage reads what earlier ones stored, and resumes its own work where it stopped."""
 
     settings: TrainSettings
     output: epath.Path
@@ -54,7 +54,7 @@ class Training:
         return self._folders.of(self.stages[name])
 
     def all(self, last: str | None = None) -> list[str]:
-        """Runs every stage, or `last` and those that it needs, and gives their names."""
+        """Run every stage, or `last` and those that it needs. Returns their names."""
         names = [*needed(self.stages, last), last] if last else list(self.stages)
         if not names:
             raise RecipeError("the recipe turns every stage off")
@@ -68,7 +68,7 @@ class Training:
         return names
 
     def run(self, name: str) -> None:
-        """One stage, if those that it reads are finished and still match the recipe."""
+        """Run one stage. The stages that it reads must be finished, and still match the recipe."""
         if name not in self.stages:
             raise RecipeError(f"the recipe has no stage `{name}`: it has {', '.join(self.stages) or 'none'}")
         dataset = _BROUGHT_UP_TO_DATE.get(name)
@@ -82,7 +82,7 @@ class Training:
             self._run(each)
 
     def with_models(self, pipeline: PipelineSettings, names: list[str], own: Mapping[str, Any]) -> PipelineSettings:
-        """The pipeline with the models of these stages, wherever it has a place for one."""
+        """The pipeline with the models that these stages trained, wherever it has a component of that kind."""
         for name in names:
             if (part := self.stages[name].trains) and fits(part, pipeline):
                 pipeline = with_model(pipeline, part, self.folder(name), self.settings, own)
@@ -94,7 +94,7 @@ class Training:
         self._folders.end(self.stages[name])
 
     def _check_parts(self, names: list[str]) -> None:
-        """So that a fault in a late stage's settings doesn't show only after hours."""
+        """Build the late stages' parts now, so that a fault in their settings doesn't show only after hours."""
         settings = self.settings
         if "grpo" in names and settings.grpo:
             _ = settings.grpo.objective(), None if "reader" in self.stages["grpo"].reads else self._judge
@@ -177,7 +177,7 @@ class Training:
 
     @cached_property
     def _later(self) -> TrainSettings:
-        """For the stages after the reader's, whose rankers of kind reader have its model."""
+        """The settings for stages after `reader`, in which every ranker of kind reader uses the trained model."""
         return with_reader(self.settings, self.folder("reader")) if self.settings.reader else self.settings
 
     @cached_property

@@ -16,7 +16,7 @@ from sumrank_jax.training.rollouts import Group, free_tokens
 
 @dataclass(frozen=True)
 class Scored:
-    """A group, with a value for each of its rollouts in each of the other fields."""
+    """A group with its rewards. The other fields have one value for each rollout."""
 
     group: Group
     trials: Sequence[Trial]
@@ -29,7 +29,7 @@ class Scored:
 
     @property
     def has_signal(self) -> bool:
-        """Whether the rewards differ by more than the length penalty, as DAPO's filter asks."""
+        """DAPO's filter: whether the rollouts' rewards differ, leaving out the length penalty."""
         return len(set(self._total([pair for pair in self.scores if not isinstance(pair[0], OverlongTerm)]))) > 1
 
     def _total(self, scores: Sequence[tuple[Term, Sequence[float]]]) -> list[float]:
@@ -39,7 +39,7 @@ class Scored:
 def start_scoring(
     terms: Sequence[Term], judge: Judge | None, groups: Sequence[Group], trials: Sequence[Trial]
 ) -> Callable[[], list[Scored]]:
-    """A function that waits for the rewards. `trials` has one for each rollout of each group."""
+    """Start ranking, and return a function that waits for the rewards. `trials` has one entry for each rollout."""
     ranked = [trial for trial in trials if any(term.needs_order(trial) for term in terms)]
     wait = judge.start([trial.passages() for trial in ranked]) if judge else list
 
@@ -74,9 +74,7 @@ def report(groups: Sequence[Scored]) -> Report:
         reward=[reward for scored in groups for reward in scored.rewards],
         **terms,
         ndcg=[ndcg(trial.grades, order) for trial, order in zip(trials, orders, strict=True) if order is not None],
-        entropy=[
-            -logprob for logprob in logprobs
-        ],  # the sampled tokens' surprisal, whose mean estimates it without bias
+        entropy=[-logprob for logprob in logprobs],  # the sampled tokens' mean surprisal is an unbiased estimate
         refused_positives=[trial.refuses(trial.summary) for trial in trials if trial.positive],
         refused_negatives=[trial.refuses(trial.summary) for trial in trials if not trial.positive],
         holds_evidence=[trial.holds_evidence for trial in trials if trial.holds_evidence is not None],

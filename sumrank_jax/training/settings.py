@@ -53,7 +53,7 @@ class TrainSettings(Settings):
 
     @staticmethod
     def load(recipe: epath.PathLike, overrides: Sequence[str] = ()) -> "TrainSettings":
-        """With the recipe's own pipeline, if it has one, for the dev score."""
+        """The recipe's `train` section. The recipe's own pipeline, if it has one, is used for the dev score."""
         settings = load_recipe(TrainSettings, recipe, overrides, "train")
         if settings.dev is None or not {"summarizer", "ranker"} <= read_recipe(recipe, overrides).keys():
             return settings
@@ -65,7 +65,7 @@ class TrainSettings(Settings):
         return any(source.model_labelled for source in self.data)
 
     def scored_by(self, pipeline: PipelineSettings) -> Self:
-        """With `pipeline` for the dev score, unless `dev` has its own."""
+        """These settings with `pipeline` as the dev pipeline, unless `dev` already has one."""
         if self.dev is None or self.dev.pipeline is not None:
             return self
         return self.model_copy(update={"dev": self.dev.model_copy(update={"pipeline": pipeline})})
