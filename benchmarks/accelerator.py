@@ -36,7 +36,8 @@ ROLLOUTS = 8
 
 def results(python, script, work, seconds):
     """What `script` prints, by name, and whether it ended well."""
-    found, environment = {}, os.environ | {"PYTHONPATH": str(HERE.parent), "XLA_PYTHON_CLIENT_MEM_FRACTION": ".95"}
+    path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
+    found, environment = {}, os.environ | {"PYTHONPATH": path, "XLA_PYTHON_CLIENT_MEM_FRACTION": ".95"}
     with subprocess.Popen(
         [python, script, json.dumps(work)], stdout=subprocess.PIPE, text=True, env=environment
     ) as run:

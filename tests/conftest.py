@@ -6,7 +6,7 @@ from pathlib import Path
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Before JAX loads: no search for accelerators, and devices to shard over.
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_PLATFORMS"] = os.environ.get("SUMRANK_TEST_PLATFORM", "cpu")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 os.environ.setdefault("SUMRANK_CACHE", str(Path(__file__).parents[1] / ".cache"))
 # Tiny models take far longer to compile than to run.

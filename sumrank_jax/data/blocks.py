@@ -1,14 +1,19 @@
 """Match a text's blocks to a query by BM25."""
 
+import array
+import hashlib
 import itertools
 import re
+import threading
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
+import cachetools
 import numpy as np
 import Stemmer
 
-from sumrank_jax.data.sentences import BLOCK_WORDS, UNSPACED, Span, block_spans, quote
+from sumrank_jax.data.sentences import BLOCK_WORDS, UNSPACED, Span, block_spans, split_sentences
 
 # Lucene's English list, so that both first stages index the same words.
 STOP_WORDS = frozenset(
@@ -18,6 +23,9 @@ STOP_WORDS = frozenset(
 
 _LONGEST_WORD = 32
 _REMEMBERED_WORDS = 1 << 18
+_REMEMBERED_CHARACTERS = 1 << 25  # their splits take about 80 MB
+_OVERHEAD = 400  # of a split, in characters
+_ASCII_WORD = re.compile("[a-z0-9]+")
 _RUN = re.compile(f"([{UNSPACED}]+)|([^ {UNSPACED}]+)")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _CLITIC = re.compile(r"['\u2019](?:s|t|d|m|ll|re|ve)\b")
@@ -33,24 +41,35 @@ def terms(text: str) -> list[str]:
 
 
 def _chunk_terms(chunk: str) -> tuple[str, ...]:
-    chunk = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", chunk).casefold()))
-    # The re module's \w leaves out the marks with which Indic scripts and Thai write vowels.
-    spaces = {ord(character): " " for character in set(chunk) if unicodedata.category(character)[0] not in "LMN"}
-    stemmer = Stemmer.Stemmer("english", 0)  # threads can't share one
+    if chunk.isascii():
+        runs = [("", word) for word in _ASCII_WORD.findall(_CLITIC.sub("", chunk.lower()))]
+    else:
+        chunk = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", chunk).casefold()))
+        # The re module's \w leaves out the marks with which Indic scripts and Thai write vowels.
+        spaces = {ord(character): " " for character in set(chunk) if unicodedata.category(character)[0] not in "LMN"}
+        runs = _RUN.findall(_CLITIC.sub("", chunk).translate(spaces))
     found: list[str] = []
-    for run, word in _RUN.findall(_CLITIC.sub("", chunk).translate(spaces)):
+    for run, word in runs:
         if run:
             found += [*run, *map(str.__add__, run, run[1:])]
         elif word not in STOP_WORDS:
-            found.append(stemmer.stemWord(word))
+            found.append(word if word.isdigit() else _THREAD.stemmer.stemWord(word))
     return tuple(found)
 
 
-class _Terms(dict[str, tuple[str, ...]]):
-    """Remembers the terms of words. An LRU cache would spend more on its order than a lookup takes."""
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.stemmer = Stemmer.Stemmer("english", 0)  # threads can't share one
 
-    def __missing__(self, chunk: str) -> tuple[str, ...]:
-        found = _chunk_terms(chunk)
+
+class _ByWord[T](dict[str, T]):
+    """Remembers a function of words. An LRU cache would spend more on its order than a lookup takes."""
+
+    def __init__(self, function: Callable[[str], T]) -> None:
+        self._function = function
+
+    def __missing__(self, chunk: str) -> T:
+        found = self._function(chunk)
         if len(self) >= _REMEMBERED_WORDS:
             self.clear()
         if len(chunk) <= _LONGEST_WORD:
@@ -58,7 +77,38 @@ class _Terms(dict[str, tuple[str, ...]]):
         return found
 
 
-_TERMS = _Terms()
+_THREAD, _TERMS = _Thread(), _ByWord(_chunk_terms)
+_HASHES = _ByWord(lambda chunk: array.array("q", map(hash, _chunk_terms(chunk))).tobytes())
+
+
+class BlockTerms(NamedTuple):
+    """The terms of some blocks, as 64-bit hashes that hold in this process alone."""
+
+    hashes: np.ndarray  # of each block's terms in turn
+    lengths: np.ndarray  # [blocks]
+
+    @staticmethod
+    def of(blocks: Iterable[str]) -> "BlockTerms":
+        packed = [b"".join(map(_HASHES.__getitem__, block.split())) for block in blocks]
+        return BlockTerms(np.frombuffer(b"".join(packed), np.int64), np.fromiter(map(len, packed), int) // 8)
+
+
+class Split(NamedTuple):
+    sentences: Sequence[Span]
+    blocks: Sequence[Span]
+    terms: BlockTerms
+
+
+@cachetools.cached(
+    cachetools.LRUCache(_REMEMBERED_CHARACTERS, lambda split: _OVERHEAD + (split.blocks[-1][1] if split.blocks else 0)),
+    lambda text, words=BLOCK_WORDS: (hashlib.sha256(text.encode(errors="surrogatepass")).digest(), words),
+    threading.Lock(),
+)
+def split_text(text: str, words: int = BLOCK_WORDS) -> Split:
+    """Recent results are kept, though not their texts, since queries often share candidates."""
+    sentences = split_sentences(text)
+    blocks = block_spans(text, words, sentences)
+    return Split(sentences, blocks, BlockTerms.of(text[start:end] for start, end in blocks))
 
 
 def split_blocks(text: str, words: int = BLOCK_WORDS) -> list[str]:
@@ -78,29 +128,26 @@ def bm25_factors(cells: np.ndarray, width: int, lengths: np.ndarray) -> tuple[np
     return texts, matched, idf, saturation
 
 
-def bm25(queries: Sequence[str], blocks: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Scores [queries, blocks], with `blocks` as the collection, and the highest that each query could give."""
-    wanted = [dict.fromkeys(terms(query)) for query in queries]
-    columns = {term: column for column, term in enumerate(dict.fromkeys(itertools.chain(*wanted)))}
-    sizes, cells = [], []
-    for row, block in enumerate(blocks):
-        found = terms(block)
-        sizes.append(len(found))
-        cells += [row * len(columns) + columns[term] for term in filter(columns.__contains__, found)]
-    if not cells:
-        return np.zeros((len(queries), len(sizes))), np.ones(len(queries))
-    rows, matched, idf, saturation = bm25_factors(np.array(cells, int), len(columns), np.array(sizes))
-    weights = np.zeros((len(queries), len(columns)))
-    for weight, own in zip(weights, wanted, strict=True):
-        weight[[columns[term] for term in own]] = 1
-    weights *= idf
-    scores = np.stack([np.bincount(rows, weight[matched] * saturation, len(sizes)) for weight in weights])
+def bm25(queries: Sequence[str], texts: Sequence[BlockTerms]) -> tuple[np.ndarray, np.ndarray]:
+    """Scores [queries, blocks], with all the texts' blocks as the collection, and the highest that each could give."""
+    wanted = [BlockTerms.of([query]).hashes for query in queries]
+    columns = np.array(list(dict.fromkeys(np.concatenate(wanted).tolist())), np.int64)
+    hashes, lengths = map(np.concatenate, zip(BlockTerms.of([]), *texts, strict=True))
+    places = np.flatnonzero(np.isin(hashes, columns))
+    if not len(places):
+        return np.zeros((len(queries), len(lengths))), np.ones(len(queries))
+    order = columns.argsort()
+    cells = lengths.cumsum().searchsorted(places, "right") * len(columns)
+    cells += order[columns.searchsorted(hashes[places], sorter=order)]
+    rows, matched, idf, saturation = bm25_factors(cells, len(columns), lengths)
+    weights = np.array([np.isin(columns, own) * idf for own in wanted])
+    scores = np.stack([np.bincount(rows, weight[matched] * saturation, len(lengths)) for weight in weights])
     return scores, np.maximum(weights.sum(1), 1e-9)
 
 
 def match_scores(query: str, blocks: Sequence[str]) -> np.ndarray:
     """Each block's BM25 score, as a share of the highest that `query` could give."""
-    [scores], [highest] = bm25([query], blocks)
+    [scores], [highest] = bm25([query], [BlockTerms.of(blocks)])
     return scores / highest
 
 
@@ -109,14 +156,7 @@ def best_first(scores: Sequence[float] | np.ndarray) -> list[int]:
     return np.argsort(-np.asarray(scores, float), kind="stable").tolist()
 
 
-def ranked_blocks(
-    query: str, text: str, words: int = BLOCK_WORDS, sentences: Sequence[Span] | None = None
-) -> list[Span]:
+def ranked_blocks(query: str, text: str, words: int = BLOCK_WORDS) -> list[Span]:
     """The blocks of `text`, with the one that matches `query` best first."""
-    spans = block_spans(text, words, sentences)
-    return [spans[index] for index in best_first(match_scores(query, [text[start:end] for start, end in spans]))]
-
-
-def best_blocks(query: str, text: str, count: int, words: int = BLOCK_WORDS) -> str:
-    """An excerpt of the `count` blocks of `text` that match `query` best."""
-    return quote(text, ranked_blocks(query, text, words)[:count])
+    _, blocks, own = split_text(text, words)
+    return [blocks[index] for index in best_first(bm25([query], [own])[0][0])]

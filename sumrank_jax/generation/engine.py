@@ -34,7 +34,8 @@ ABILITIES: frozenset[Ability] = frozenset(["sample", "constrain", "score"])
 ACCELERATOR_SEQUENCES = 256  # for each batch shard
 ACCELERATOR_PASS = 16384  # tokens, for each batch shard
 CPU_PASS = 2048  # tokens
-_LARGE_POOL_BYTES = 2**27
+_LARGE_POOL_BYTES = 2**27  # for a CPU
+_SMALL_POOL_BYTES = 2**29  # for an accelerator
 PAGE_UNIT = 16  # each shard's pages number a multiple of it
 MAX_SAMPLES = 16  # requests with one prompt that share its slot
 
@@ -115,7 +116,10 @@ class Engine:
         budget = int(self._cache_bytes // page_bytes) // split // PAGE_UNIT * PAGE_UNIT
         # Prompts don't divide evenly among shards, so each has room for the longest beyond its share.
         share = pages if split == 1 else min(-(-pages // split) + at_least, count * at_least)
-        pages = min(max(budget, bucket(at_least, PAGE_UNIT, steps=1)), bucket(max(share, at_least), PAGE_UNIT, steps=8))
+        wanted = bucket(max(share, at_least), PAGE_UNIT, steps=8)
+        if not on_cpu() and wanted * page_bytes < _SMALL_POOL_BYTES:  # it is read too fast to be worth another shape
+            wanted = bucket(wanted, 4 * PAGE_UNIT, steps=1)
+        pages = min(max(budget, bucket(at_least, PAGE_UNIT, steps=1)), wanted)
         if on_cpu() and pages * page_bytes > _LARGE_POOL_BYTES:
             release_freed_memory()
         return Slots(weights, self.model.mesh, dtype, count * split, samples, pages * split)

@@ -23,10 +23,10 @@ POOL_AXES = (None, "batch", "heads", None, None)
 
 
 class Copies(NamedTuple):
-    """Pages to fill from a prefill pass. Only the first `count` entries are read."""
+    """Pages to fill from a prefill pass. Given a `count`, only that many are read, one at a time."""
 
     tokens: Any  # [entries, PAGE]: flat indices into the pass's rows
-    pages: Any  # [entries]
+    pages: Any  # [entries]; -1 is none
     remote: Any  # [entries]: whether any of the tokens is on another shard than the page
     count: Any
 
@@ -58,16 +58,19 @@ def _insert(cache: Cache, stack: Array, prefilled: Cache, copies: Copies) -> Cac
     (layers, pages, heads, _, size), (_, rows, length, _) = cache[0].shape, prefilled[0].shape
     shard = jax.lax.axis_index(RULES["batch"]) if is_sharded() else 0
 
-    def copy(i: Array, pool: Array, source: Array) -> Array:
-        row, column = jnp.divmod(copies.tokens[i], length)
-        page = source[stack * layers + jnp.arange(layers)[:, None], row % rows, column]
+    def copy(entries: Copies, pool: Array, source: Array) -> Array:
+        row, column = jnp.divmod(entries.tokens, length)
+        new = source[stack * layers + jnp.arange(layers)[:, None, None], row % rows, column]
         if shards("batch") > 1:
-            page = jnp.where((row // rows == shard)[:, None], page, 0)
-            page = jax.lax.cond(copies.remote[i], lambda part: jax.lax.psum(part, RULES["batch"]), lambda p: p, page)
-        target = jnp.where(copies.pages[i] // pages == shard, copies.pages[i] % pages, pages)
-        return pool.at[:, target].set(page.reshape(layers, PAGE, heads, size).swapaxes(1, 2), mode="drop")
+            new = jnp.where((row // rows == shard)[..., None], new, 0)
+            new = jax.lax.cond(entries.remote.any(), lambda part: jax.lax.psum(part, RULES["batch"]), lambda p: p, new)
+        targets = jnp.where(entries.pages // pages == shard, entries.pages % pages, pages)
+        return pool.at[:, targets].set(new.reshape(layers, -1, PAGE, heads, size).swapaxes(2, 3), mode="drop")
 
-    def copy_both(i: Array, cache: Cache) -> Cache:
-        return jax.tree.map(functools.partial(copy, i), cache, prefilled)
+    def copy_one(i: Array, cache: Cache) -> Cache:
+        entry = jax.tree.map(lambda values: values[i][None], copies._replace(count=None))
+        return jax.tree.map(functools.partial(copy, entry), cache, prefilled)
 
-    return jax.lax.fori_loop(0, copies.count, copy_both, cache)
+    if copies.count is None:
+        return jax.tree.map(functools.partial(copy, copies), cache, prefilled)
+    return jax.lax.fori_loop(0, copies.count, copy_one, cache)

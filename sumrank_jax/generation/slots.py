@@ -20,6 +20,8 @@ from sumrank_jax.model.runtime import on_cpu
 from sumrank_jax.model.sharding import shards
 from sumrank_jax.model.weights import device_bytes
 
+_PAGES_AT_ONCE = 16
+
 type Allowed = Mapping[tuple[int, int, int], Tokens]  # the only tokens that may follow (slot, place in the run, sample)
 
 
@@ -101,14 +103,24 @@ class Slots:
             self._choice.temperatures[slot, sample] = request.temperature
             self._choice.seeds[slot, sample] = divmod(request.seed % 2**64, 2**32)
 
-        # The same shapes for every prompt of a pass.
-        entries = -(-min(math.prod(prefix.cache[0].shape[1:3]), self._config.context_length) // PAGE)
-        tokens = np.pad(prefix.path, (0, entries * PAGE - len(prefix.path)), "edge").reshape(entries, PAGE)
-        remote = (self._shards_of(prefix, tokens) != shard).any(1)
-        targets = np.resize(pages + shard * self._owners.shape[1], entries)
-        copies = pool.Copies(tokens, targets, remote, -(-self._prefilled[slot] // PAGE))
         with jax.set_mesh(self.mesh):
-            self._pool = [pool.insert(cache, stack, prefix.cache, copies) for stack, cache in enumerate(self._pool)]
+            for copies in self._copies(prefix, pages + shard * self._owners.shape[1], shard):
+                self._pool = [pool.insert(cache, stack, prefix.cache, copies) for stack, cache in enumerate(self._pool)]
+
+    def _copies(self, prefix: Prefix, pages: np.ndarray, shard: int) -> Iterator[pool.Copies]:
+        """With the same shapes for every prompt of a pass.
+
+        A GPU waits for the host at each turn of a loop whose length isn't fixed, so there pages go in groups.
+        """
+        count, grouped = -(-(len(prefix.path) - 1) // PAGE), not on_cpu() and self._shards == 1
+        most = -(-min(math.prod(prefix.cache[0].shape[1:3]), self._config.context_length) // PAGE)
+        entries = min(most, _PAGES_AT_ONCE) if grouped else most
+        for first in range(0, count, entries):
+            path, own = prefix.path[first * PAGE :][: entries * PAGE], pages[first:count][:entries]
+            tokens = np.pad(path, (0, entries * PAGE - len(path)), "edge").reshape(entries, PAGE)
+            targets = np.pad(own, (0, entries - len(own)), constant_values=-1)
+            remote = (self._shards_of(prefix, tokens) != shard).any(1)
+            yield pool.Copies(tokens, targets, remote, None if grouped else np.int32(count))
 
     def release(self, slot: int) -> None:
         self._owners[self._owners == slot] = -1

@@ -27,7 +27,7 @@ from sumrank_jax.model.mask import MASKED
 from sumrank_jax.model.packing import Rows
 from sumrank_jax.model.paged_attention import PAGE, paged_attention
 from sumrank_jax.model.rope import Angles
-from sumrank_jax.model.runtime import WIDE_VECTORS, on_one_cpu
+from sumrank_jax.model.runtime import COMPILER_OPTIONS, on_one_cpu
 from sumrank_jax.model.sharding import constrain, per_shard, spec, where_divisible, without_fsdp
 from sumrank_jax.model.weights import map_parameters
 
@@ -92,7 +92,7 @@ def stacks(weights: Weights) -> list[Stack]:
     return [jax.tree.unflatten(structure, view) for view in jax.device_put(views, leaves[0].sharding, may_alias=True)]
 
 
-@functools.partial(jax.jit, static_argnames="cache", compiler_options=WIDE_VECTORS)
+@functools.partial(jax.jit, static_argnames="cache", compiler_options=COMPILER_OPTIONS)
 def prefill(weights: Weights, rows: Rows, past: Past | None, cache: DTypeLike | None) -> tuple[Cache | None, Array]:
     hidden, kept = forward(weights, rows, past, cache)
     return kept, constrain(target_logprobs(weights.decoder, hidden, rows))

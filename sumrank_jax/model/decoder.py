@@ -17,6 +17,7 @@ from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.mask import COSTLY
 from sumrank_jax.model.projection import project
 from sumrank_jax.model.rope import Angles, rotate
+from sumrank_jax.model.runtime import on_cpu
 from sumrank_jax.model.sharding import constrain, shards
 
 # (carry, layer index, queries, keys, values), the last three [rows, tokens, heads, head size]
@@ -38,7 +39,7 @@ class Linear(nnx.Module):
         self.bias = parameter(f"{source}.bias", shape[:1], axes[:1], layers) if bias else None
 
     def __call__(self, x: Array, dtype: jnp.dtype) -> Array:
-        y = project(x, self.weight[...], dtype, shards("mlp") > 1)
+        y = project(x, self.weight[...], dtype, shards("mlp") > 1 or not on_cpu())
         return y if self.bias is None else y + self.bias[...]
 
 
@@ -163,7 +164,9 @@ def run_layers(
     # Without `remat` the backward pass still redoes what is cheap, since storing that takes longer.
     kept = None if remat else jax.checkpoint_policies.save_only_these_names(COSTLY)
     body = jax.checkpoint(run, prevent_cse=False, policy=kept)
-    (x, carry), outputs = jax.lax.scan(body, (x, carry), (jnp.arange(count), layers, adapter))
+    (x, carry), outputs = jax.lax.scan(
+        body, (x, carry), (jnp.arange(count), layers, adapter), unroll=int(__import__("os").environ.get("UNROLL", 1))
+    )
     return x, carry, outputs
 
 

@@ -16,7 +16,7 @@ from sumrank_jax.model.encoder_tokenizer import Row
 _BATCHES_IN_FLIGHT = 16
 
 
-@functools.partial(jax.jit, compiler_options=runtime.WIDE_VECTORS)
+@functools.partial(jax.jit, compiler_options=runtime.COMPILER_OPTIONS)
 def _forward(network: Any, tokens: jax.Array, segments: jax.Array, visible: jax.Array) -> jax.Array:
     return network(tokens, segments, visible)
 
@@ -41,8 +41,9 @@ def run_encoder(network: Any, rows: Sequence[Row], longest: int) -> list[np.ndar
 def batches(lengths: Sequence[int], tokens: int, longest: int) -> Iterator[tuple[list[int], tuple[int, int]]]:
     """Each batch's rows and shape, longest first. A length has one shape, which the next longest rows fill."""
     waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
+    unit, steps = (32, 4) if runtime.on_cpu() else (64, 2)
     while waiting:
-        length = min(bucket(lengths[waiting[-1]], 32), longest)
+        length = min(bucket(lengths[waiting[-1]], unit, steps), longest)
         count = max(1, tokens // length)
         yield waiting[-count:], (count, length)
         del waiting[-count:]

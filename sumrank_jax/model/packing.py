@@ -19,7 +19,8 @@ from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.runtime import on_cpu
 
 LENGTH_UNIT = 128
-CPU_ROW = 4096
+CPU_ROW, ACCELERATOR_ROW = 4096, 1024  # short prompts are packed into rows this long
+_CHEAP_PADDING = 2048  # tokens, which one accelerator runs in far less time than it compiles another shape
 MOST_PADDED = 1.2  # tokens in a batch for each real one, before its prompts are split across rows
 
 
@@ -87,13 +88,14 @@ def pack(
         return
     sizes = [len(_plant(family.sequences())[0]) if family.continuations else len(family.prompt) for family in families]
     # Long rows pack tighter, but only the CPU's attention skips all that is masked.
-    roomy = min(CPU_ROW, tokens // row_multiple, -(-sum(sizes) // row_multiple)) if on_cpu() else 0
+    roomy = min(CPU_ROW if on_cpu() else ACCELERATOR_ROW, tokens // row_multiple, -(-sum(sizes) // row_multiple))
     capacity = bucket(max(roomy, *sizes), LENGTH_UNIT)
     rows = _first_fit(families, sizes, capacity)
     for group in itertools.batched(rows, max(1, tokens // capacity // row_multiple) * row_multiple):
         batch = _lay_out(families, group, bucket(len(group), row_multiple), start)
         count, padded = len(batch.rows.tokens), batch.rows.tokens.size
-        if split and count > 1 and padded > MOST_PADDED * batch.tokens and (row_multiple > 1 or not on_cpu()):
+        costly = row_multiple > 1 or (not on_cpu() and padded - batch.tokens > _CHEAP_PADDING)
+        if split and count > 1 and padded > MOST_PADDED * batch.tokens and costly:
             count = -(-batch.tokens // (capacity * row_multiple)) * row_multiple
             even = _lay_out(families, [list(itertools.chain(*group))], count, start, split=True)
             batch = even if even.rows.tokens.size < padded else batch
@@ -147,7 +149,7 @@ def _lay_out(
     places, scored = _scored(families, itertools.chain(*groups), iter(paths), count, length)
     most = max(len(row) for row in scored)
     most = max([most, *(span.stop for place in places for span in place.continuations)])
-    shape = count, most and bucket(most, 64, steps=1)
+    shape = count, most and bucket(most, 64 if on_cpu() or count == 1 else min(128, length), steps=1)
     sources, targets, order = np.zeros((3, *shape), np.int32)
     allowed = {}
     for row, in_row in enumerate(scored):

@@ -15,7 +15,8 @@ from sumrank_jax.model.runtime import on_one_cpu
 def project(x: Array, weight: Array, dtype: DTypeLike, rounded: bool = False) -> Array:
     """[rows, tokens, in] by [out, in], in float32 from operands in `dtype`.
 
-    If `rounded`, results are rounded to `dtype` before the tensor axis's devices sum them, which halves their traffic.
+    If `rounded`, results are rounded to `dtype` at once. That halves what an accelerator writes to its memory, and what
+    the tensor axis's devices send each other.
     """
     return _product("bti,oi->bto", x, weight, dtype, rounded)
 

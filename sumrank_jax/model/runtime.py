@@ -13,7 +13,10 @@ from jax._src import xla_bridge
 from sumrank_jax.core.errors import ModelError
 from sumrank_jax.model import compiled
 
-WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # compiler options; XLA's loops would use half of AVX-512
+COMPILER_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,  # XLA's loops would use half of AVX-512
+    "xla_gpu_enable_triton_gemm": os.environ.get("TRITON") == "1",  # tuning its own matrix kernels takes XLA long
+}
 
 _forked = False
 _events: Counter[str] = Counter()

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import overload
 
-from sumrank_jax.data.blocks import ranked_blocks
+from sumrank_jax.data.blocks import ranked_blocks, split_text
 from sumrank_jax.data.records import Document
-from sumrank_jax.data.sentences import Span, overlapping, split_sentences
+from sumrank_jax.data.sentences import Span, overlapping
 from sumrank_jax.pipeline.candidates import Candidate
 from sumrank_jax.summarize.base import Summary
 
@@ -71,7 +71,6 @@ def _shown(query: str, candidate: Candidate) -> Summary:
         return summary
     if candidate.excerpt is not None:
         return candidate.excerpt
-    sentences = split_sentences(document.text)
-    if blocks := ranked_blocks(query, document.text, sentences=sentences):
-        return Summary.quoting(document, overlapping(sentences, *blocks[0]))
+    if blocks := ranked_blocks(query, document.text):
+        return Summary.quoting(document, overlapping(split_text(document.text).sentences, *blocks[0]))
     return Summary(document.content.strip())

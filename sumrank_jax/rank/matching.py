@@ -1,17 +1,18 @@
 """Split a list's passages, and find the blocks of each that are worth reading for a query."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from sumrank_jax.core.progress import progress
-from sumrank_jax.data.blocks import best_first, bm25
+from sumrank_jax.data.blocks import BlockTerms, Split, best_first, bm25, split_text
 from sumrank_jax.data.questions import Echoes, Part, blanked
-from sumrank_jax.data.sentences import Span, block_spans, overlapping, split_sentences
+from sumrank_jax.data.sentences import Span, overlapping
 
 _PARTS_READ = 3  # of a long query, for each passage
+_UNSPLIT = Split((), (), BlockTerms.of([]))
 
 
 class Block(NamedTuple):
@@ -62,13 +63,10 @@ class Matched:
 def match_passages(parts: Sequence[Part], passages: Sequence[str], words: int | None) -> list[Matched]:
     """With no `words`, a passage is one block. The whole list decides which terms are rare."""
     finders = [Echoes(part.text) for part in parts if part.is_request or len(parts) == 1][-8:]
-    split: list[tuple[str, list[Span], list[Span]]] = []
-
-    def texts() -> Iterator[str]:
-        """Each block is matched as it is found, so that the progress bar covers both."""
+    split, terms = [], []
+    with progress("reading", len(passages), "document") as bar:
         for passage in passages:
-            sentences = split_sentences(passage) if words else []
-            blocks = (block_spans(passage, words, sentences) if words else []) or [(0, len(passage))]
+            sentences, blocks, own = split_text(passage, words) if words else _UNSPLIT
             shown = matched = passage
             for finder in finders:
                 if echoes := finder.find(shown):
@@ -79,11 +77,12 @@ def match_passages(parts: Sequence[Part], passages: Sequence[str], words: int | 
                 sentences = [
                     s for s in sentences if 2 * len(shown[slice(*s)].split()) > len(passage[slice(*s)].split())
                 ]
+            if matched is not passage or not blocks:
+                blocks = blocks or [(0, len(passage))]
+                own = BlockTerms.of(matched[start:end] for start, end in blocks)
             split.append((shown, sentences, blocks))
-            yield from (matched[start:end] for start, end in blocks)
+            terms.append(own)
             bar.update()
-
-    with progress("reading", len(passages), "document") as bar:
-        scores, highest = bm25([part.text for part in parts], texts())
+    scores, highest = bm25([part.text for part in parts], terms)
     ends = np.cumsum([len(blocks) for *_, blocks in split], dtype=int)
     return [Matched(parts, *each, own, highest) for each, own in zip(split, np.split(scores, ends, 1), strict=False)]

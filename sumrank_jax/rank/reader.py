@@ -42,7 +42,7 @@ class SentenceReader(CrossEncoder[ReaderSettings]):
             return self._read_without_head(blocks)
         rows = self.model.tokenizer.pairs([(block.query, pieces(block)) for block in blocks])
         return [
-            Verdict(float(logits[0]), [_pooled(logits[start:end]) for start, end in itertools.pairwise(row.pieces)])
+            Verdict(float(logits[0]), _pooled(logits, row.pieces))
             for row, logits in zip(rows, self.model(rows), strict=True)
         ]
 
@@ -78,6 +78,7 @@ def pieces(block: Block) -> list[str]:
     return [block.text[start:end] for start, end in itertools.pairwise(ends)]
 
 
-def _pooled(logits: np.ndarray) -> float:
-    """A sentence past the model's context has no tokens."""
-    return float(np.logaddexp.reduce(logits, initial=-30.0))
+def _pooled(logits: np.ndarray, starts: Sequence[int]) -> list[float]:
+    """Each sentence's log-sum-exp. One past the model's context has no tokens."""
+    totals = np.logaddexp.reduceat(logits, starts).tolist()
+    return [total if end > start else -30.0 for total, start, end in zip(totals, starts, starts[1:], strict=False)]

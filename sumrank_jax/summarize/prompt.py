@@ -115,7 +115,7 @@ class Prompt:
         sentences = [span for span in split_sentences(document.text) if text[slice(*span)].strip()]
         if self.settings.reading == "head":
             return sentences
-        blocks = ranked_blocks(query, text, self.settings.block_words, sentences)
+        blocks = ranked_blocks(query, text, self.settings.block_words)
         return list(dict.fromkeys(span for block in blocks for span in overlapping(sentences, *block)))
 
     def _title(self, document: Document, budget: int) -> str:

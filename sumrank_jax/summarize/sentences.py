@@ -9,9 +9,9 @@ from pydantic import PositiveInt
 
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.settings import Settings
-from sumrank_jax.data.blocks import ranked_blocks
+from sumrank_jax.data.blocks import ranked_blocks, split_text
 from sumrank_jax.data.records import Document
-from sumrank_jax.data.sentences import Span, count_words, overlapping, split_sentences
+from sumrank_jax.data.sentences import Span, count_words, overlapping
 from sumrank_jax.rank.base import Ranker, checked_orders
 from sumrank_jax.rank.settings import RankerSettings
 from sumrank_jax.summarize.base import Pair, Summary
@@ -57,9 +57,8 @@ class KeySentences:
         """In the document's content. The title is a candidate only where there is no text."""
         content = document.content
         title = document.text_start if document.text.strip() else 0
-        every = [(start + title, end + title) for start, end in split_sentences(content[title:])]
-        blocks = ranked_blocks(query, content, sentences=every)[: self.blocks]
-        spans = sorted({span for block in blocks for span in overlapping(every, *block)})
+        every, blocks = split_text(content[title:]).sentences, ranked_blocks(query, content[title:])[: self.blocks]
+        spans = sorted({(start + title, end + title) for block in blocks for start, end in overlapping(every, *block)})
         if self.skip_short_lines:
             return [span for span in spans if not _is_short_line(content, *span)] or spans
         return spans

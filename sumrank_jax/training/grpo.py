@@ -51,6 +51,7 @@ class GrpoSettings(LoopSettings):
     ratio: Ratio = "token"
     scale_rewards: bool = True  # divide advantages by their group's deviation
     dynamic_sampling: NonNegativeInt = 0  # the most extra batches sampled to replace groups whose rewards are equal
+    vary: bool = False  # the style of queries and text, and add near echoes
     loss: OwnLossSettings | None = None
 
     @model_validator(mode="after")
@@ -154,7 +155,8 @@ class _Steps:
         for index in indices:
             listed, generator = lists[index], random.Random(f"{self.seed} {draw} {index}")
             for target in _targets(listed.grades, settings.targets, generator):
-                task = self.prompter.task(listed.query, listed.documents[target])
+                shown = listed.query, listed.documents[target]
+                task = self.prompter.task(*(self.prompter.vary(*shown, "", generator)[:2] if settings.vary else shown))
                 chosen.append((listed, target, task))
                 requests.append(replace(task.request, temperature=settings.temperature, seed=generator.getrandbits(48)))
         groups = roll_out(engine, requests, settings.rollouts)

@@ -10,21 +10,20 @@ from pydantic import NonNegativeInt, PositiveInt
 from sumrank_jax.core.errors import RecipeError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.settings import Settings
-from sumrank_jax.data.blocks import terms
 from sumrank_jax.data.evidence import Annotation
 from sumrank_jax.data.questions import Part
 from sumrank_jax.data.records import Document
-from sumrank_jax.data.sentences import BLOCK_WORDS, Span
+from sumrank_jax.data.sentences import BLOCK_WORDS
 from sumrank_jax.data.stored import Stored
 from sumrank_jax.rank.matching import Match, match_passages
 from sumrank_jax.rank.reader import pieces
 from sumrank_jax.summarize.refusal import is_bare_refusal
 from sumrank_jax.summarize.settings import SummarizerSettings
 from sumrank_jax.training.datasets import Cache, Summaries, ensure_dataset, in_batches
+from sumrank_jax.training.marked_sentences import marked_sentences
 from sumrank_jax.training.queries import Queries, Query
 
 _COMPETITORS = 6  # negatives come from this many of the first stage's best
-_SHORTEST_EVIDENCE = 4  # terms; a marked passage's shorter sentences say too little
 
 
 class MarkingSettings(Settings):
@@ -90,7 +89,7 @@ def _example(
         [Part(query.text)], [each.content for each in (document, *others)], settings.block_words
     )
     title = document.text_start
-    evidence = _evidence(own.text, own.sentences, annotation, title)
+    evidence = marked_sentences(own.text, own.sentences, annotation, title)
     matches = [match for match in own.best(len(own.blocks)) if match.block.sentences]
     if (gold := next((match for match in matches if evidence.intersection(match.sentences)), None)) is None:
         return None
@@ -107,22 +106,3 @@ def _example(
         tuple(match.share for match in blocks),
         len(relevant),
     )
-
-
-def _evidence(text: str, sentences: Sequence[Span], annotation: Annotation, shift: int) -> set[Span]:
-    """Of the marked sentences, those that hold an answer or a part of one, or else the one most like an answer."""
-    marked = {
-        (start, end): " ".join(text[start:end].casefold().split())
-        for start, end in sentences
-        for first, last in annotation.spans
-        if 2 * (min(end, last + shift) - max(start, first + shift)) >= min(end - start, last - first) > 0
-    }
-    telling = {span for span, sentence in marked.items() if len(terms(sentence)) >= _SHORTEST_EVIDENCE}
-    if not (answers := [" ".join(answer.casefold().split()) for answer in annotation.answers]):
-        return telling or set(marked)
-    if found := {span for span, own in marked.items() for a in answers if a in own or (span in telling and own in a)}:
-        return found
-    wanted = set(terms(" ".join(answers)))
-    shared = {span: len(wanted.intersection(terms(sentence))) for span, sentence in marked.items()}
-    most = max(shared.values(), default=0)
-    return {span for span, count in shared.items() if count == most > 0}

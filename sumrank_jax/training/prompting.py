@@ -5,6 +5,7 @@ Datasets store an excerpt of each document, from which its prompt is made again 
 
 import itertools
 import json
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ from sumrank_jax.summarize.refusal import REFUSAL, is_bare_refusal
 from sumrank_jax.training import hosts
 from sumrank_jax.training.datasets import Cache
 from sumrank_jax.training.policy import PolicySettings
+from sumrank_jax.training.variations import near_echo, restyled, varied
 
 _MARK = "\x1f"  # on both sides of each sentence that may be quoted. No sentence has one, since it counts as space
 
@@ -88,6 +90,10 @@ class Prompter:
         [prompt] = self._prompt.encode([(query, self.document(excerpt))])
         return Task(self.policy, Request(prompt, self.policy.max_tokens))
 
+    def vary(self, query: str, excerpt: str, summary: str, generator: random.Random) -> tuple[str, str, str]:
+        """The same example in another style."""
+        return varied(query, generator), "\n".join(restyled(excerpt.split("\n"), generator)), summary
+
 
 class QuotingPrompter(Prompter):
     """For a policy that chooses sentences. An excerpt has them between marks, so that it isn't split anew."""
@@ -119,6 +125,16 @@ class QuotingPrompter(Prompter):
         request = Request(offer.tokens, self.policy.max_tokens, constraint=offer.quoting.allowed)
         return QuotingTask(self.policy, request, document, offer)
 
+    def vary(self, query: str, excerpt: str, summary: str, generator: random.Random) -> tuple[str, str, str]:
+        pieces, query = excerpt.split(_MARK), varied(query, generator)
+        styled = dict(zip(pieces[1::2], restyled(pieces[1::2], generator), strict=True))
+        pieces[1::2] = map(styled.__getitem__, pieces[1::2])
+        if echo := near_echo(query, generator):
+            place = 1 + 2 * generator.randrange(len(pieces) // 2 + 1)
+            pieces[place:place] = [echo, " "]
+        quoted = [new for old, new in styled.items() if old in summary and not is_bare_refusal(summary)]
+        return query, _MARK.join(pieces), " ".join(" ".join(quoted).split()) or summary
+
     def _read(self, lists: Sequence[Sequence[Pair]]) -> list[str]:
         """As JSON, each list's excerpts by the shortlist's evidence."""
         assert self._shortlist
@@ -143,7 +159,9 @@ class QuotingPrompter(Prompter):
 
     @cached_property
     def _by_evidence(self) -> Prompt:
-        selective = self.policy.prompt.model_copy(update={"reading": "selective"})
+        """An excerpt is already chosen, and there is room for what `vary` adds to it."""
+        prompt = self.policy.prompt
+        selective = prompt.model_copy(update={"reading": "selective", "document_tokens": 2 * prompt.document_tokens})
         return self.policy.model_copy(update={"prompt": selective}).reader()
 
     @cached_property

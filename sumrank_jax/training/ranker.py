@@ -29,6 +29,7 @@ from sumrank_jax.training.losses import CrossEntropy
 from sumrank_jax.training.policy import TrainableSettings, start_from
 from sumrank_jax.training.queries import Queries, Query
 from sumrank_jax.training.trainer import Trainer
+from sumrank_jax.training.variations import restyled, varied
 
 
 class OrderSettings(Settings):
@@ -50,6 +51,7 @@ class DistillationSettings(OrderSettings):
     model: TrainableSettings
     prompt: ListwisePromptSettings = ListwisePromptSettings()
     discount: NonNegativeFloat = 1.0  # the loss on an answer's k-th identifier is multiplied by k ** -discount
+    vary: bool = False  # the style of queries and text
     sft: LoopSettings = LoopSettings()
 
     def orders(self) -> OrderSettings:
@@ -88,8 +90,11 @@ def train_ranker(
 
     def example(index: int, epoch: int) -> tuple[Family, np.ndarray]:
         """Shuffled anew in each epoch, so that position tells nothing."""
-        ordered = orders[index]
-        shown = random.Random(f"{seed} {epoch} {index}").sample(range(len(ordered.passages)), len(ordered.passages))
+        ordered, generator = orders[index], random.Random(f"{seed} {epoch} {index}")
+        shown = generator.sample(range(len(ordered.passages)), len(ordered.passages))
+        if settings.vary:
+            passages = (" ".join(restyled([passage], generator)) for passage in ordered.passages)
+            ordered = Ordered(varied(ordered.query, generator), tuple(passages))
         order = np.argsort(shown).tolist()
         answer = [*prompt.answer(order), tokenizer.eos_id]
         ranks = 1 + np.searchsorted(
@@ -103,6 +108,7 @@ def train_ranker(
         return ListwiseRanker(Engine(trainer.snapshot(), settings.model), options)
 
     inputs = {"data": orders.fingerprint, "prompt": fingerprint(settings.reading()), "discount": settings.discount}
+    inputs |= {"vary": True} if settings.vary else {}
     score = dev.of_ranker(settings.summarizer.build(), ranker) if dev else None
     stage = Stage(folder, settings.sft, len(orders), seed, inputs, begin, score)
     train(stage, lambda: start_from(settings.model.load(seed), settings.reading() | metadata))

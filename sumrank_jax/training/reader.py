@@ -31,9 +31,9 @@ from sumrank_jax.training.losses import Terms
 from sumrank_jax.training.marked_blocks import MarkedBlocks, MarkingSettings
 from sumrank_jax.training.reader_loss import ReaderLoss, Targets
 from sumrank_jax.training.trainer import State, StepSettings, apply
-from sumrank_jax.training.variations import near_echo, varied
+from sumrank_jax.training.variations import near_echo, restyled, varied
 
-_ECHOES = 0.15  # the share of queries for which a near echo is put into a block without evidence
+_QUERIES_AT_ONCE = 16
 _MAX_TOKENS = 256  # of a row in training; a block of ordinary text is far shorter
 
 
@@ -45,7 +45,7 @@ class ReaderTraining(MarkingSettings):
     match_weight: NonNegativeFloat = 6.0  # as the recipe that uses the reader has it
     rank_weight: NonNegativeFloat = 1.0
     anchor_weight: NonNegativeFloat = 0.03
-    vary: bool = True  # the queries' style, and add near echoes
+    vary: bool = True  # the style of queries and text, and add near echoes
     sft: LoopSettings = LoopSettings(batch_size=8, learning_rate=5e-4, schedule="cosine", warmup=0.05)
 
     def marking(self) -> MarkingSettings:
@@ -72,11 +72,14 @@ class ReaderLearner:
     def update(self, loss: ReaderLoss, examples: Sequence[Example]) -> dict[str, float]:
         adapter = self._adapter()
 
-        def run(share: Sequence[Example]) -> list[Any]:
+        def run(share: Sequence[Sequence[Example]]) -> list[Any]:
             gradient = functools.partial(_gradient, adapter, self.base.network, loss)
-            return jax.device_get(list(runtime.overlapped(gradient, share)))
+            return jax.device_get(list(runtime.overlapped(gradient, map(_stacked, share))))
 
-        gradients, terms = jax.tree.map(lambda *parts: np.mean(parts, 0), *hosts.share(run, examples))
+        # A CPU is fastest with one query at a time, and an accelerator with many.
+        size = 1 if runtime.on_cpu() else min(_QUERIES_AT_ONCE, math.ceil(len(examples) / jax.process_count()))
+        sums = hosts.share(run, list(itertools.batched(examples, size)))
+        gradients, terms = jax.tree.map(lambda *parts: sum(parts) / len(examples), *sums)
         rate = self._settings.rate(int(self.state.moments.count), self._updates)
         self.state, norm = apply(self.state, gradients, rate, self._settings)
         if not math.isfinite(norm):
@@ -126,9 +129,12 @@ def example(
     query, anchored = record.query, np.arange(count) < len(blocks)
     if settings.vary:
         query = varied(query, generator)
-        if len(blocks) > 1 and generator.random() < _ECHOES:
+        for block in blocks:
+            texts = restyled([sentence for sentence, _ in block], generator)
+            block[:] = [(f" {text}", mark) for text, (_, mark) in zip(texts, block, strict=True)]
+        if len(blocks) > 1 and (echo := near_echo(query, generator)):
             echoing = generator.randrange(1, len(blocks))
-            blocks[echoing].insert(generator.randrange(len(blocks[echoing])), (f" {near_echo(query, generator)} ", 0))
+            blocks[echoing].insert(generator.randrange(len(blocks[echoing])), (f" {echo} ", 0))
             anchored[echoing] = False  # the cross-encoder falls for it
     rows = base.tokenizer.pairs([(query, [sentence for sentence, _ in block]) for block in blocks])
     longest = max(len(row.tokens) for row in rows)
@@ -145,10 +151,26 @@ def example(
     return Example(inputs, Targets(candidate, marked, negative, offset, anchored))
 
 
-@functools.partial(jax.jit, static_argnames="loss", compiler_options=runtime.WIDE_VECTORS)
-def _gradient(adapter: ReaderAdapter, base: Classifier, loss: ReaderLoss, example: Example) -> tuple[Any, Terms]:
+def _stacked(examples: Sequence[Example]) -> Example:
+    """With a leading axis, and rows of one length."""
+    length = max(example.inputs[0].shape[1] for example in examples)
+    length = length if runtime.on_cpu() else bucket(length, _MAX_TOKENS)
+
+    def stack(*arrays: np.ndarray) -> np.ndarray:
+        return np.stack([x if x.ndim == 1 else np.pad(x, ((0, 0), (0, length - x.shape[1]))) for x in arrays])
+
+    return jax.tree.map(stack, *examples)
+
+
+@functools.partial(jax.jit, static_argnames="loss", compiler_options=runtime.COMPILER_OPTIONS)
+def _gradient(adapter: ReaderAdapter, base: Classifier, loss: ReaderLoss, examples: Example) -> tuple[Any, Terms]:
+    """Summed over the examples."""
+    shape = examples.inputs[0].shape
+    rows = [each.reshape(-1, shape[-1]) for each in examples.inputs]
+
     def objective(adapter: ReaderAdapter) -> tuple[Array, Terms]:
-        terms = loss(Reader(base, adapter)(*example.inputs), base(*example.inputs), example.targets)
+        logits, before = Reader(base, adapter)(*rows).reshape(shape), base(*rows).reshape(shape[:2])
+        terms = jax.tree.map(lambda term: term.sum(), jax.vmap(loss)(logits, before, examples.targets))
         return terms["loss"], terms
 
     return jax.grad(objective, has_aux=True)(adapter)

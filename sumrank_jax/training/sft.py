@@ -1,7 +1,9 @@
 """Stage 1: cross-entropy on the teacher's summaries."""
 
+import random
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ class SftSettings(LoopSettings):
     first_token_weight: PositiveFloat = 1.0  # the first token decides whether to refuse, and where a copy starts
     paired: bool = False  # a batch holds whole queries, and only those with both a summary and a refusal
     from_ranker: bool = False  # start from the weights of the `ranker` stage
+    vary: bool = False  # the style of queries and text, and add near echoes
     loss: OwnLossSettings | None = None
 
 
@@ -43,9 +46,14 @@ def sft(
     prompter, loss = Prompter.of(policy), settings.loss.build() if settings.loss else CrossEntropy()
     groups = _by_query(lessons) if settings.paired else [[index] for index in range(len(lessons))]
 
+    def lesson(index: int, epoch: int) -> Lesson:
+        stored, generator = lessons[index], random.Random(f"{seed} {epoch} {index}")
+        return Lesson(*prompter.vary(*astuple(stored), generator)) if settings.vary else stored
+
     def begin(trainer: Trainer) -> Step:
         def step(turn: Turn) -> Report:
-            examples = [example(lessons[i], prompter) for group in turn.indices for i in groups[group]]
+            chosen = [lesson(i, turn.epoch) for group in turn.indices for i in groups[group]]
+            examples = [example(each, prompter) for each in chosen]
             return Report(imitate(trainer, examples, settings.first_token_weight, loss))
 
         return step

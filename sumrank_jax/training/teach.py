@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, PositiveInt, StringConstraints
 from sumrank_jax.core.errors import InputError, RecipeError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.settings import Settings
+from sumrank_jax.data.blocks import split_text
 from sumrank_jax.data.formats.lines import read_jsonl
 from sumrank_jax.data.records import Document
 from sumrank_jax.data.stored import Stored
@@ -19,6 +20,7 @@ from sumrank_jax.summarize.llm import LLMSummarizerSettings
 from sumrank_jax.summarize.refusal import REFUSAL, is_refusal
 from sumrank_jax.summarize.settings import SummarizerSettings
 from sumrank_jax.training.datasets import PAIRS_AT_ONCE, Cache, Summaries, ensure_dataset, in_batches
+from sumrank_jax.training.marked_sentences import marked_sentences
 from sumrank_jax.training.policy import PolicySettings
 from sumrank_jax.training.prompting import Prompter
 from sumrank_jax.training.queries import Queries, Query
@@ -34,6 +36,7 @@ class TeachSettings(Settings):
     # Labels can overrule the teacher. The paper doesn't do this.
     refuse_negatives: bool = False
     drop_refused_positives: bool = False
+    from_evidence: bool = False  # where a collection marks a positive's evidence, those sentences are its summary
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,16 @@ def teach(
         chosen = chosen.model_copy(update={k: v for k, v in shared.items() if k not in chosen.model_fields_set})
     teacher = chosen.build()
 
+    def known(query: Query, id: str, excerpt: str) -> str | None:
+        """The summary, where labels decide it. It is empty if the excerpt lacks the evidence."""
+        if query.grade(id) < 1:
+            return REFUSAL if settings.refuse_negatives else None
+        if not (settings.from_evidence and (annotation := queries.annotation(query.text, id))):
+            return None
+        text, shown = query.documents([id])[0].text, " ".join(excerpt.split())
+        spans = sorted(marked_sentences(text, split_text(text).sentences, annotation))
+        return " ".join(each for start, end in spans if (each := " ".join(text[start:end].split())) in shown)
+
     def make() -> list[Lesson]:
         summaries = Summaries(cache.store(chosen), teacher)
 
@@ -77,23 +90,24 @@ def teach(
             # The teacher sees only what the policy will, or it would teach it to invent.
             excerpts = prompter.excerpts([(query.text, query.documents([id])[0]) for query, id in batch], cache)
             read = [
-                (query.text, excerpt, query.grade(id) >= 1)
+                (query.text, excerpt, query.grade(id) >= 1, known(query, id, excerpt))
                 for (query, id), excerpt in zip(batch, excerpts, strict=True)
                 if query.is_shown(id, excerpt)
             ]
-            asked = [(query, excerpt) for query, excerpt, positive in read if positive or not settings.refuse_negatives]
+            asked = [(query, excerpt) for query, excerpt, _, summary in read if summary is None]
             texts = summaries([(query, prompter.document(excerpt)) for query, excerpt in asked])
             taught = dict(zip(asked, texts, strict=True))
             return [
                 Lesson(query, excerpt, text)
-                for query, excerpt, positive in read
-                if (text := taught.get((query, excerpt), REFUSAL).strip())
+                for query, excerpt, positive, summary in read
+                if (text := (taught[query, excerpt] if summary is None else summary).strip())
                 and not (settings.drop_refused_positives and positive and is_refusal(text))
             ]
 
         return in_batches("teaching", _choose_pairs(queries, settings), PAIRS_AT_ONCE, write)
 
-    own = settings.model_dump(exclude={"teacher"})
+    own = settings.model_dump(exclude={"teacher", "from_evidence"})
+    own |= {"evidence": queries.evidence_fingerprint} if settings.from_evidence else {}
     made_by = fingerprint(own, teacher.fingerprint, prompter.fingerprint, queries.fingerprint)
     return ensure_dataset(folder, Lesson, made_by, make)
 

@@ -20,7 +20,7 @@ from sumrank_jax.model.forward import Weights, forward, target_logprobs
 from sumrank_jax.model.loading import Model
 from sumrank_jax.model.packing import Batch, Family, Rows, pack
 from sumrank_jax.model.precision import storage_dtype
-from sumrank_jax.model.runtime import WIDE_VECTORS, on_cpu, overlapped, runs_at_once
+from sumrank_jax.model.runtime import COMPILER_OPTIONS, on_cpu, overlapped, runs_at_once
 from sumrank_jax.model.sharding import constrain, shards
 from sumrank_jax.model.weights import map_parameters
 from sumrank_jax.training.losses import Loss, Terms
@@ -112,7 +112,9 @@ class Trainer:
         return pack(families, self._settings.tokens_at_once(on_cpu()) * rows, rows)
 
 
-@functools.partial(jax.jit, static_argnames=("loss", "remat"), donate_argnames="total", compiler_options=WIDE_VECTORS)
+@functools.partial(
+    jax.jit, static_argnames=("loss", "remat"), donate_argnames="total", compiler_options=COMPILER_OPTIONS
+)
 def accumulate(
     total: Any, trained: Any, frozen: Decoder | None, rows: Rows, columns: Mapping[str, Array], loss: Loss, remat: bool
 ) -> tuple[Any, Terms]:

@@ -1,14 +1,23 @@
-"""The ways in which people really write a query, so that a model doesn't learn one collection's style."""
+"""The ways in which people really write queries and text, so that a model doesn't learn one collection's style."""
 
 import random
+import textwrap
+from collections.abc import Sequence
 
 from sumrank_jax.data.blocks import STOP_WORDS
 
 _ASKING = {"who", "what", "when", "where", "why", "which", "how", "did", "do", "does", "were", "has", "had", "from"}
+_WORDY = (
+    "I am putting together some notes on this and there is one thing that I need to know. {}",
+    "Hello, sorry to bother you, but I could not find this anywhere: {} Thanks in advance!",
+    "{} A colleague asked me about it yesterday, and I would like to give a proper answer.",
+)
+_MARKUP = ("- {}", "* {}", "{number}. {}", "> {}", "**{}**", "| {number} | {} |")
+_ECHOES = 0.15  # the share of texts that get a near echo
 
 
 def varied(query: str, generator: random.Random) -> str:
-    """The query as keywords, as typed into a search box, with a typo or in capitals. More often than not, as it is."""
+    """The query as keywords, as typed into a search box, with a typo, in capitals or in a message, or as it is."""
     draw = generator.random()
     if draw < 0.15:
         return keywords(query)
@@ -16,7 +25,17 @@ def varied(query: str, generator: random.Random) -> str:
         return query.lower().rstrip("?. ")
     if draw < 0.38:
         return _with_typo(query, generator)
-    return query.upper() if draw < 0.4 else query
+    if draw < 0.43:
+        return generator.choice(_WORDY).format(query)
+    return query.upper() if draw < 0.45 else query
+
+
+def restyled(sentences: Sequence[str], generator: random.Random) -> list[str]:
+    """The sentences as Markdown or wrapped. More often than not, as they are."""
+    draw, markup = generator.random(), generator.choice(_MARKUP)
+    if draw < 0.15:
+        return [markup.format(sentence.strip(), number=number) for number, sentence in enumerate(sentences, 1)]
+    return [textwrap.fill(sentence, 60) for sentence in sentences] if draw < 0.2 else list(sentences)
 
 
 def keywords(query: str) -> str:
@@ -24,8 +43,10 @@ def keywords(query: str) -> str:
     return " ".join(word for word in words if word.lower() not in STOP_WORDS | _ASKING) or query
 
 
-def near_echo(query: str, generator: random.Random) -> str:
-    """A sentence with the query's words and no answer, which isn't close enough to it to be found as an echo."""
+def near_echo(query: str, generator: random.Random) -> str | None:
+    """Now and then, a sentence with the query's words and no answer, too unlike it to be found as an echo."""
+    if generator.random() >= _ECHOES:
+        return None
     words = keywords(query).split()
     shuffled, asked = " ".join(generator.sample(words, len(words))), query.rstrip("?. ")
     return generator.choice([f"Tags: {shuffled}.", f"{shuffled} {shuffled}.", f"Many people ask {asked} these days."])

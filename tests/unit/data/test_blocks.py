@@ -2,8 +2,12 @@ import bm25s
 import numpy as np
 import pytest
 
-from sumrank_jax.data.blocks import best_blocks, match_scores, split_blocks, terms
-from sumrank_jax.data.sentences import GAP
+from sumrank_jax.data.blocks import match_scores, ranked_blocks, split_blocks, terms
+from sumrank_jax.data.sentences import GAP, quote
+
+
+def best_blocks(query, text, count, words=100):
+    return quote(text, ranked_blocks(query, text, words)[:count])
 
 
 @pytest.mark.parametrize(
