@@ -24,16 +24,16 @@ from sumrank_jax.core.files import write_text
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.own import OwnPart
 
-type Code = dict[str, str]  # a file's name -> the digest of what is used of it
+type Code = dict[str, str]  # file name -> digest of the definitions that are used from it
 type _Name = tuple[str, str]  # a module, and a name in it or "*"
 
 _PACKAGE = "sumrank_jax"
-# The other layers, and _MACHINERY, only do what they are asked to, so a faster kernel leaves stored work valid.
-_DECIDING = tuple(
+# Only code that can change a result is digested, so a faster kernel or training loop leaves stored work valid.
+_DIGESTED = tuple(
     f"{_PACKAGE}.{name}"
     for name in ("training", "pipeline", "summarize", "rank", "data.blocks", "data.sentences", "data.evidence")
 )
-_MACHINERY = tuple(
+_NOT_DIGESTED = tuple(
     f"{_PACKAGE}.training.{name}"
     for name in ("checkpoints", "datasets", "hosts", "judge", "loop", "monitor", "trainer")
 )
@@ -43,7 +43,7 @@ _LEDGER = "code.json"
 
 
 def code_of(*things: Any) -> Code:
-    """The code behind functions, classes, and settings with all the parts that they name."""
+    """Digest the code of these functions and classes, and of every part that these settings name."""
     pending = [name for thing in things for name in _roots(thing)]
     packages = {module.partition(".")[0] for module, _ in pending}
     seen, used = set[_Name](), defaultdict[str, set[str]](set)
@@ -62,9 +62,9 @@ def changed_files(old: Code, new: Code) -> list[str]:
 
 
 def folder_for(folder: epath.Path, code: Code, keep: bool = False, quiet: bool = False) -> epath.Path:
-    """Where this code's work is stored: `folder` for the first code that asks, and a subfolder for each other.
+    """The folder for this code's work: `folder` for the first version of the code, and a subfolder for each later one.
 
-    With `keep`, new code takes over the work of the code that asked last.
+    With `keep`, a new version takes over the folder of the one that was used last.
     """
     ledger = folder / _LEDGER
     versions: list[dict[str, Any]] = json.loads(ledger.read_text()) if ledger.exists() else []
@@ -99,7 +99,7 @@ def _roots(thing: Any) -> Iterator[_Name]:
 
 @dataclass(frozen=True)
 class _Statement:
-    binds: set[str] | None  # None: it may change anything in its module
+    binds: set[str] | None  # the names that it defines; None if it may affect anything in its module
     uses: list[_Name]
     digest: str
 
@@ -115,9 +115,9 @@ _SOURCES: dict[str, _Source] = {}
 
 
 def _source(module: str, packages: set[str]) -> _Source | None:
-    """Read once for each import, since a file that is edited after that is not the code that runs."""
+    """A module's statements, or None if it isn't digested. Parsed once per import, since later edits don't run."""
     package = module.partition(".")[0]
-    if package == _PACKAGE and (module in _MACHINERY or not module.startswith(_DECIDING)):
+    if package == _PACKAGE and (module in _NOT_DIGESTED or not module.startswith(_DIGESTED)):
         return None
     if not (top := _find(package)):
         return None
@@ -142,7 +142,7 @@ def _find(module: str) -> ModuleSpec | None:
 
 
 def _statements(node: ast.stmt, spec: ModuleSpec) -> Iterator[_Statement]:
-    """Each imported name is a statement of its own, so that the order and grouping of imports have no say."""
+    """Each imported name counts as one statement, so that reordering or regrouping imports changes no digest."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         for bound, uses in _imports(node, spec):
             yield _Statement(None if bound == "*" else {bound}, uses, fingerprint(bound, uses))
@@ -184,7 +184,7 @@ def _has_no_effect(node: Any) -> bool:
 
 
 def _fields(node: ast.AST) -> Iterator[tuple[str, Any]]:
-    """Empty ones are left out, since each Python adds some."""
+    """The node's fields without the empty ones, since each Python version adds some."""
     for name, value in ast.iter_fields(node):
         if isinstance(value, list):
             value = [item for item in value if not _has_no_effect(item)]

@@ -14,7 +14,7 @@ def checked[Item, Answer](
     promise: str,
     problem_of: Callable[[Any, Item], str | None],
 ) -> list[Answer]:
-    """`promise` says what the part must return for the batch, and `problem_of` what is wrong with one answer."""
+    """The answers, or a PartError. `promise` describes a valid result, and `problem_of` one answer's fault, if any."""
     if not isinstance(answers, Sequence) or len(answers) != len(items):
         problem = f"it must return {promise}, and returned {answers!r:.80}"
     else:
@@ -25,5 +25,5 @@ def checked[Item, Answer](
 
 
 def _name_of(part: object) -> str:
-    """Its kind or import path in the recipe, or else its class."""
+    """The part's kind or import path in the recipe, or else its class's name."""
     return getattr(getattr(part, "settings", None), "kind", None) or type(part).__name__

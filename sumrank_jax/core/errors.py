@@ -1,4 +1,4 @@
-"""Errors whose message is all that a user needs: the command line prints them without a traceback."""
+"""Errors with a complete message for the user. The command line prints them without a traceback."""
 
 
 class SumRankError(Exception):
@@ -14,7 +14,7 @@ class RecipeError(SumRankError, ValueError):
 
 
 class ModelError(SumRankError):
-    """A model can't be had or isn't supported."""
+    """A model can't be found or loaded, or isn't supported."""
 
 
 class PartError(SumRankError):
@@ -26,7 +26,7 @@ class BackendError(SumRankError):
 
 
 class RejectionError(BackendError):
-    """A server that is up would not answer one of the prompts."""
+    """A server is up, but rejected one of the prompts."""
 
 
 class TrainingError(SumRankError):

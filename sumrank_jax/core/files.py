@@ -1,4 +1,4 @@
-"""Writes that appear whole or not at all, and the user's cache folder."""
+"""Atomic writes, and the user's cache folder."""
 
 import atexit
 import errno
@@ -21,24 +21,24 @@ from sumrank_jax.core.fingerprint import fingerprint
 
 _CONTENTS = ".contents.json"
 _UNWRITABLE = {errno.EROFS, errno.EACCES, errno.EPERM, errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
-_STAND_INS: dict[Path, Path] = {}  # for cache folders that can't be written
+_FALLBACK_CACHES: dict[Path, Path] = {}  # unwritable cache folder -> the temporary one that replaces it
 
 
 def cache_folder() -> Path:
-    """Where compiled programs and other results that can be made again are kept."""
+    """Where compiled programs and other reproducible results are kept."""
     if chosen := os.environ.get("SUMRANK_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sumrank"
 
 
 def absolute(path: epath.PathLike) -> epath.Path:
-    """epath's own `resolve` takes a bucket's address for a relative path."""
+    """Like epath's `resolve`, which would mistake a bucket's URL for a relative path."""
     return epath.Path(path) if "://" in os.fspath(path) else epath.Path(path).resolve()
 
 
 @contextmanager
 def atomic_path(path: epath.PathLike) -> Iterator[epath.Path]:
-    """A temporary path, for a file or a folder, that takes the place of `path` when the block succeeds."""
+    """A temporary path for a file or folder, which replaces `path` if the block succeeds."""
     path = epath.Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.parent / f".{uuid.uuid4().hex[:8]}.{path.name}"
@@ -67,7 +67,7 @@ def cached_folder(key: Any, make: Callable[[Path], None]) -> epath.Path:
         try:
             with atomic_path(folder) as temporary:
                 make(Path(temporary))
-                contents = {name: _check(temporary / name) for name in _files(Path(temporary))}
+                contents = {name: _signature(temporary / name) for name in _files(Path(temporary))}
                 (temporary / _CONTENTS).write_text(json.dumps(contents))
                 if not _is_intact(folder):
                     shutil.rmtree(folder, ignore_errors=True)
@@ -80,7 +80,7 @@ def cached_folder(key: Any, make: Callable[[Path], None]) -> epath.Path:
 
 
 def cached_text(entry: str, make: Callable[[], str], is_valid: Callable[[str], Any]) -> str:
-    """The text at the relative path `entry` in the cache. `make` gives it if it is missing or not valid."""
+    """The text at the relative path `entry` in the cache. If it is missing or invalid, `make` computes it."""
     made = functools.cache(make)
 
     def read(file: Path) -> str | None:
@@ -101,13 +101,13 @@ def writable_cache() -> Path:
         with tempfile.TemporaryFile(dir=cache_folder()) as probe:
             probe.write(bytes(1 << 16))
     except OSError as error:
-        return _stand_in(error)
+        return _fallback_cache(error)
     return cache_folder()
 
 
 def _cached[T](entry: str, read: Callable[[Path], T | None], write: Callable[[Path], T]) -> T:
-    """What a read-only cache already holds is still used."""
-    for root in filter(None, (cache_folder(), _STAND_INS.get(cache_folder()))):
+    """Read an entry, or else write it. Entries of a read-only cache are still used."""
+    for root in filter(None, (cache_folder(), _FALLBACK_CACHES.get(cache_folder()))):
         with suppress(OSError, ValueError):
             if (found := read(root / entry)) is not None:
                 return found
@@ -117,16 +117,16 @@ def _cached[T](entry: str, read: Callable[[Path], T | None], write: Callable[[Pa
     except OSError as error:
         if error.errno not in _UNWRITABLE or root != cache_folder():
             raise
-        return write(_stand_in(error) / entry)
+        return write(_fallback_cache(error) / entry)
 
 
-def _stand_in(error: OSError) -> Path:
-    if (cache := cache_folder()) not in _STAND_INS:
-        _STAND_INS[cache] = Path(tempfile.mkdtemp(prefix="sumrank-"))
-        atexit.register(shutil.rmtree, _STAND_INS[cache], ignore_errors=True)
+def _fallback_cache(error: OSError) -> Path:
+    if (cache := cache_folder()) not in _FALLBACK_CACHES:
+        _FALLBACK_CACHES[cache] = Path(tempfile.mkdtemp(prefix="sumrank-"))
+        atexit.register(shutil.rmtree, _FALLBACK_CACHES[cache], ignore_errors=True)
         message = "the cache %s can't be written (%s), so this run adds nothing to it: set SUMRANK_CACHE to move it"
         logging.getLogger(__name__).warning(message, cache, error.strerror)
-    return _STAND_INS[cache]
+    return _FALLBACK_CACHES[cache]
 
 
 def _is_intact(folder: Path) -> bool:
@@ -134,7 +134,9 @@ def _is_intact(folder: Path) -> bool:
         if not (folder / _CONTENTS).exists():  # a folder of version 0.1 has no list of contents
             return bool(names := _files(folder)) and all((folder / name).stat().st_size for name in names)
         contents = json.loads((folder / _CONTENTS).read_bytes())
-        return isinstance(contents, dict) and all(_check(folder / name) == check for name, check in contents.items())
+        return isinstance(contents, dict) and all(
+            _signature(folder / name) == check for name, check in contents.items()
+        )
     except (OSError, ValueError):
         return False
 
@@ -143,7 +145,7 @@ def _files(folder: Path) -> list[str]:
     return [str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file()]
 
 
-def _check(file: epath.PathLike) -> list[int]:
-    """The size and a checksum of the first megabyte, which are quick to take of any weights."""
+def _signature(file: epath.PathLike) -> list[int]:
+    """The file's size and a CRC of its first megabyte, which is fast even for model weights."""
     with open(file, "rb") as stream:
         return [os.path.getsize(file), zlib.crc32(stream.read(1 << 20))]

@@ -44,7 +44,7 @@ class OwnPart(Settings, extra="allow"):
         return found
 
     def instance(self, method: str) -> Any:
-        """What the named class, or factory function, makes of the arguments."""
+        """Call the named class or factory with the arguments. The result must have `method`."""
         made = self._bound(inspect.Signature.bind)()
         if not callable(getattr(made, method, None)):
             raise RecipeError(f"{self.kind} has no method `{method}`")
@@ -67,7 +67,10 @@ class OwnPart(Settings, extra="allow"):
 
 @dataclass(frozen=True, repr=False)
 class Built:
-    """A user's ranker or summarizer. It needs a `fingerprint` only for what its arguments and code don't tell."""
+    """Wraps a user's ranker or summarizer.
+
+    The part needs its own `fingerprint` only if its output depends on more than its arguments and code, such as a file.
+    """
 
     settings: OwnPart
     part: Any
@@ -83,10 +86,10 @@ class Built:
         return self.settings.kind
 
 
-def _whose(part: Any) -> str:
+def _union_tag(part: Any) -> str:
     kind = part.get("kind") if isinstance(part, dict) else getattr(part, "kind", None)
     return "own" if isinstance(kind, str) and ":" in kind else ""
 
 
-# These mark the two sides of a union of settings. An empty tag stays out of the key that an error names.
-BUILT_IN, OWN, BY_OWNER = Tag(""), Tag("own"), Discriminator(_whose)
+# Tags for a union of built-in and users' settings. The empty tag keeps a built-in's error messages free of it.
+BUILT_IN, OWN, BY_OWNER = Tag(""), Tag("own"), Discriminator(_union_tag)

@@ -1,8 +1,9 @@
-"""Progress bars on stderr, which show only on a terminal or in a notebook, and only once work has proved long.
+"""Progress bars on stderr. They show only on a terminal or in a notebook, and only after two seconds.
 
 A bar's updates are also the points at which long work can be interrupted, so no lock may be held across one.
 """
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,7 +18,7 @@ def progress(description: str, total: int | None, unit: str, done: int = 0) -> t
     if interrupt := _interrupt.get():
         interrupt()
         return _Interrupting(interrupt)
-    return tqdm(desc=description, total=total, unit=unit, initial=done, delay=2, leave=False, disable=None)
+    return _Bar(desc=description, total=total, unit=unit, initial=done, delay=2, leave=False, disable=None)
 
 
 @contextmanager
@@ -30,7 +31,14 @@ def interrupted_by(interrupt: Callable[[], None]) -> Iterator[None]:
         _interrupt.reset(token)
 
 
-class _Interrupting(tqdm):
+class _Bar(tqdm):
+    pass
+
+
+_Bar.set_lock(threading.RLock())  # tqdm's default is a multiprocessing lock, which starts a resource tracker process
+
+
+class _Interrupting(_Bar):
     def __init__(self, interrupt: Callable[[], None]) -> None:
         super().__init__(disable=True)
         self._interrupt = interrupt

@@ -54,12 +54,19 @@ def validate[T: BaseModel](schema: type[T], values: Mapping[str, Any], source: s
 
 
 def merge(base: Any, changes: Any) -> Any:
-    """`changes` laid over `base`. A part whose `kind` changes starts afresh, since its other keys no longer apply."""
+    """Merge `changes` into `base`. A part whose `kind` changes is replaced, as its old keys don't apply."""
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
     if "kind" in base and changes.get("kind", base["kind"]) != base["kind"]:
         return changes
     return base | {key: merge(base.get(key), value) for key, value in changes.items()}
+
+
+def nested(key: str, value: Any) -> Any:
+    """`nested("a.b", 1)` is `{"a": {"b": 1}}`."""
+    for name in reversed(key.split(".")):
+        value = {name: value}
+    return value
 
 
 def _find(recipe: epath.PathLike, beside: epath.Path | None = None) -> epath.Path:
@@ -86,14 +93,11 @@ def _parse_override(override: str) -> Any:
     key, equals, text = override.partition("=")
     if not (key and equals):
         raise RecipeError(f"--set {override}: expected key=value")
-    value = parse_yaml(text, f"--set {key}")
-    for name in reversed(key.split(".")):
-        value = {name: value}
-    return value
+    return nested(key, parse_yaml(text, f"--set {key}"))
 
 
 def _keys(values: Any, location: Sequence[str | int]) -> list[str]:
-    """The keys as the user wrote them: pydantic also lists the name of each union member that it passed through."""
+    """An error's location as the user's keys, without the union tags that pydantic adds."""
     keys = []
     for depth, key in enumerate(location, 1):
         if (isinstance(values, Mapping) and key in values) or (isinstance(values, list) and isinstance(key, int)):

@@ -27,6 +27,6 @@ def rewrite(value: Any, change: Callable[[Settings], Any]) -> Any:
         return tuple(rewrite(item, change) for item in value)
     if not isinstance(value, Settings):
         return value
-    # Only what changed is set, since a prompt tells the keys that were given from the defaults.
+    # Set only what changed, since prompts treat explicitly set keys differently from defaults.
     changed = {name: new for name, old in value if (new := rewrite(old, change)) != old}
     return change(value.model_copy(update=changed))

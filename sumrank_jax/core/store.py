@@ -1,4 +1,4 @@
-"""The keyed store behind every cache and every resume: bounded in memory, or durable in a folder."""
+"""The key-value store behind every cache and every resumed run: bounded in memory, or durable in a folder."""
 
 import itertools
 import json
@@ -58,7 +58,7 @@ class Store[V](ABC):
 
 
 class MemoryStore[V](Store[V]):
-    """Forgets the least recently used values to stay within `max_bytes`. Threads may share it."""
+    """An LRU cache of at most `max_bytes`. It is thread-safe."""
 
     _ENTRY_BYTES = 400  # a key and the cache's own bookkeeping
 
@@ -82,10 +82,10 @@ class MemoryStore[V](Store[V]):
 
 
 class DiskStore[V](Store[V]):
-    """Values of one type, as JSON in a folder. Every `put` adds one file, whole or not at all.
+    """Values of one type, as JSON in a folder. Every `put` adds one file, atomically.
 
-    That survives a kill at any moment, and needs no locks, which buckets and network disks lack. It holds what was in
-    the folder when it was opened, and what it has been given since. A damaged value counts as missing.
+    So it survives a kill at any moment, and needs no locks, which buckets and network disks lack. It doesn't see what
+    other processes add after it was opened. A damaged value counts as missing.
     """
 
     def __init__(self, folder: epath.PathLike, value_type: type[V]) -> None:

@@ -1,4 +1,4 @@
-"""YAML as settings: what PyYAML reads, with every fault as one line, and no key given twice."""
+"""Parse YAML settings with PyYAML. Duplicate keys are refused, and every error is one line."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import yaml
 
 from sumrank_jax.core.errors import RecipeError
 
-MAX_VALUES = 100_000  # with aliases written out
+MAX_VALUES = 100_000  # counted with aliases expanded
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
@@ -36,7 +36,7 @@ class _Loader(yaml.SafeLoader):
             ) from None
 
     def _check(self, node: yaml.Node) -> None:
-        """PyYAML keeps the last of two equal keys without a word."""
+        """Refuse duplicate keys, of which PyYAML would silently keep the last."""
         self._seen += 1
         if self._seen > MAX_VALUES:
             raise _error(node, f"more than the limit of {MAX_VALUES:,} values")

@@ -1,4 +1,4 @@
-"""BM25 by bm25s, over documents that are read once and not kept."""
+"""BM25 by bm25s, over a stream of documents whose text is not kept."""
 
 import importlib
 import logging
@@ -22,10 +22,12 @@ _OTHER = 0  # the id of every term that is in no query
 def bm25_search(
     documents: Iterable[Document], queries: Mapping[str, str], depth: int, k1: float = K1, b: float = B
 ) -> Run:
-    """For each query, the best documents of those that share a term with it. Ties keep the documents' order."""
+    """For each query, the top `depth` documents that share a term with it. Ties keep the corpus's order."""
     vocabulary = {"": _OTHER}
-    asked = {id: [vocabulary.setdefault(term, len(vocabulary)) for term in terms(text)] for id, text in queries.items()}
-    ids, corpus = [], _AskedTerms()
+    term_ids = {
+        id: [vocabulary.setdefault(term, len(vocabulary)) for term in terms(text)] for id, text in queries.items()
+    }
+    ids, corpus = [], _QueryTermCorpus()
     with progress("Indexing", None, "doc") as bar:
         for document in documents:
             ids.append(document.id)
@@ -36,12 +38,12 @@ def bm25_search(
     bm25s = _import_bm25s()
     index = bm25s.BM25(k1=k1, b=b)
     index.index(bm25s.tokenization.Tokenized(corpus, vocabulary), show_progress=False)
-    return {id: [ids[at] for at in _best(index.get_scores_from_ids(query), depth)] for id, query in asked.items()}
+    return {id: [ids[at] for at in _best(index.get_scores_from_ids(query), depth)] for id, query in term_ids.items()}
 
 
 @cache
 def _import_bm25s() -> ModuleType:
-    """With JAX hidden: bm25s would start its back end, taking the devices before a cluster or a cache is set up."""
+    """Import it with JAX hidden. Otherwise it initializes JAX's back end before the cluster or the cache is set up."""
     lax = sys.modules.get("jax.lax")
     sys.modules["jax.lax"] = None  # type: ignore[assignment]
     try:
@@ -54,8 +56,8 @@ def _import_bm25s() -> ModuleType:
 
 
 @dataclass
-class _AskedTerms:
-    """Documents as term ids. A term in no query adds only to the length, so those are counted and not stored."""
+class _QueryTermCorpus:
+    """Documents as term ids. Terms that are in no query affect only the length, so they are counted, not stored."""
 
     found: list[array] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)

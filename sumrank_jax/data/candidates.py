@@ -1,4 +1,4 @@
-"""Each query with its first stage's documents: all that a host needs to rerank, without Java or the corpus."""
+"""Each query with its candidate documents, which is all that reranking needs: no Java and no corpus."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -71,7 +71,7 @@ class RunCandidates(Sequence[Candidates]):
 def prepare_candidates(
     folder: epath.PathLike, collection: Collection, first_stage: FirstStage, depth: int
 ) -> Stored[Candidates]:
-    """Retrieves and stores them, unless `folder` has those of the same content and settings."""
+    """Retrieve and store the candidates, unless `folder` already has them for the same content and settings."""
 
     def retrieve() -> Iterator[Candidates]:
         candidates = RunCandidates(collection, first_stage.retrieve(collection, depth))

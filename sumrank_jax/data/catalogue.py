@@ -1,4 +1,4 @@
-"""Datasets from ir_datasets, which downloads and checks them, and our short names for the paper's."""
+"""Datasets from ir_datasets, which downloads and verifies them, and short names for those that the paper uses."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -54,7 +54,7 @@ class CatalogueDataset:
 
     @property
     def fingerprint(self) -> str:
-        """The id stands for the content, since ir_datasets holds each download to a checksum."""
+        """The id identifies the content, since ir_datasets verifies each download's checksum."""
         return fingerprint("ir_datasets", self._corpus_id)
 
     def __iter__(self) -> Iterator[Document]:
@@ -68,7 +68,7 @@ class CatalogueDataset:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """Any read may download or build a store, which ir_datasets does as if it had its folder to itself."""
+        """Hold a lock: any read may download files or build a store, and ir_datasets doesn't lock its folder."""
         import ir_datasets
 
         name = self.id.partition("/")[0]

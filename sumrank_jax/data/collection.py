@@ -97,7 +97,7 @@ def _find(folder: epath.Path, stem: str) -> epath.Path | None:
 
 
 def _files(folder: epath.Path) -> dict[str, epath.Path]:
-    """By their names in lower case, without the suffix. Of two with one name, the earlier of _SUFFIXES is taken."""
+    """The folder's data files by lower-case stem. If two have one stem, the earlier of _SUFFIXES wins."""
     paths = sorted(folder.iterdir()) if folder.is_dir() else []
     return {
         path.name.lower().removesuffix(suffix): path

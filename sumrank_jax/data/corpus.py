@@ -35,13 +35,14 @@ class Corpus(Protocol):
     def __iter__(self) -> Iterator[Document]: ...
 
     def find(self, ids: Iterable[str]) -> dict[str, Document]:
-        """Those of the documents that exist."""
+        """The documents with these ids. Unknown ids are left out."""
 
 
 class FileCorpus:
-    """Documents as JSON or in a table. Memory holds only where each one starts.
+    """A corpus in a JSON or table file. Only each document's offset is held in memory.
 
-    Those that can't be read again in place (gzipped, not UTF-8, or on several lines) are copied to a temporary file.
+    Documents that can't be read back by offset (gzipped, not UTF-8, or on several lines) are copied to a temporary
+    file.
     """
 
     def __init__(self, path: epath.PathLike) -> None:
@@ -50,21 +51,21 @@ class FileCorpus:
 
     @property
     def fingerprint(self) -> str:
-        return self._survey[1]
+        return self._index[1]
 
     def __iter__(self) -> Iterator[Document]:
-        _ = self._survey  # a bad line is reported before any slow work on the good ones
+        _ = self._index  # reports a bad line before any slow work on the good ones
         lines, parse = _records(self._path)
         return map(parse, lines)
 
     def find(self, ids: Iterable[str]) -> dict[str, Document]:
         with self._lock:
-            offsets = self._survey[0]
+            offsets = self._index[0]
             return {id: self._read(id, offsets[id]) for id in ids if id in offsets}
 
     @cached_property
-    def _survey(self) -> tuple[dict[str, int], str, Callable[[Line], Document]]:
-        """Each document's offset (inverted, if it is in the copy), the fingerprint, and how a record is read."""
+    def _index(self) -> tuple[dict[str, int], str, Callable[[Line], Document]]:
+        """Each document's offset (~offset if it is in the copy), the fingerprint, and the parser of one record."""
         offsets: dict[str, int] = {}
         digest = hashlib.sha256()
         lines, parse = _records(self._path)
@@ -101,7 +102,7 @@ class FileCorpus:
         try:
             data = file.readline()
             text = data.partition(b"\r")[0].decode("utf-8-sig").rstrip("\n") if offset >= 0 else json.loads(data)
-            if (document := self._survey[2](Line(str(self._path), 0, text, None))).id == id:
+            if (document := self._index[2](Line(str(self._path), 0, text, None))).id == id:
                 return document
         except ValueError:
             pass

@@ -1,4 +1,4 @@
-"""Where in a document its relevance to a query lies, from a folder's evidence.jsonl, and whether a summary holds it."""
+"""Read the marked evidence in a folder's evidence.jsonl, and check whether a summary holds it."""
 
 import re
 from bisect import bisect_left
@@ -14,10 +14,10 @@ from sumrank_jax.data.formats.lines import read_jsonl
 
 type Spans = dict[tuple[str, str], list[tuple[int, int]]]  # (query id, document id) -> character offsets in its text
 
-_COVERED_SHARE, _COVERED_CHARACTERS = 0.7, 150  # either is enough of a span
+_COVERED_SHARE, _COVERED_CHARACTERS = 0.7, 150  # a summary holds a span if it covers either
 _PHRASE_CHARACTERS = 20  # a shorter match may be chance
 _PHRASE_WORDS = 8
-# Not the pipeline's splitter: a measure mustn't share the faults of what it judges.
+# Separate from the pipeline's splitter, so that the measure doesn't share the faults of what it measures.
 _BETWEEN_SENTENCES = re.compile(
     r"\u2026|\.\.\.|\n|(?<=[.!?])\s|(?<=[.!?][\"'\u201d\u2019)])\s|(?<=[\u3002\uff01\uff1f])"
 )
@@ -70,7 +70,7 @@ def holds_evidence(summary: str, text: str, annotation: Annotation) -> bool:
         enough, covered = min(_COVERED_SHARE * len(span), _COVERED_CHARACTERS), set[int]()
         for phrase in copied:
             if len(phrase) >= min(_PHRASE_CHARACTERS, enough):
-                # A phrase that the text repeats, such as a speaker's "Yes.", was copied from only one place.
+                # A phrase that occurs several times, such as "Yes.", counts for only one occurrence.
                 widest = max(_places(phrase, whole, last - len(span), last), key=len, default=range(0))
                 covered.update(widest)
         if span and len(covered) >= enough:
@@ -92,7 +92,7 @@ def _plain(text: str) -> str:
 
 
 def _copied(summary: str, text: str) -> Iterator[str]:
-    """Greedy string tiling: the summary cut into the longest phrases that the text has."""
+    """Greedy string tiling: split the summary into the longest phrases that occur in the text."""
     while summary := summary.lstrip():
         length = bisect_left(range(len(summary)), True, key=lambda last: summary[: last + 1] not in text)
         yield summary[:length]
@@ -107,7 +107,7 @@ def _places(phrase: str, text: str, start: int, end: int) -> Iterator[range]:
 
 
 def overlaps(excerpt: str, evidence: Sequence[str]) -> bool:
-    """Whether `excerpt` holds a phrase of the evidence, too long to be there by chance."""
+    """Whether `excerpt` shares a phrase with the evidence that is too long to be chance."""
     text = " ".join(excerpt.split())
     return any(
         " ".join(words[start : start + _PHRASE_WORDS]) in text

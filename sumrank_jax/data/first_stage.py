@@ -1,4 +1,4 @@
-"""Where candidates come from. Each kind gives a Run with every query of the collection, in the collection's order."""
+"""First-stage retrieval. Each kind returns a Run with every query of the collection, in the collection's order."""
 
 from collections.abc import Container
 from pathlib import Path
@@ -35,7 +35,8 @@ class Bm25sSettings(_Bm25):
 
 class PyseriniSettings(_Bm25):
     kind: Literal["pyserini"] = "pyserini"
-    # An index's folder, the name of a prebuilt one, or "own". By default MS MARCO's are prebuilt, and others our own.
+    # An index's folder, a prebuilt index's name, or "own" to build one. The default is prebuilt for MS MARCO, else
+    # "own".
     index: str | None = None
 
     @property

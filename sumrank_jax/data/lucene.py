@@ -1,4 +1,4 @@
-"""Lucene indexes, through the Java classes that Pyserini ships: its Python searcher imports torch and goes online."""
+"""Lucene indexes through Pyserini's Java classes. Its Python searcher would import torch and use the network."""
 
 import os
 import re
@@ -25,7 +25,7 @@ JAVA_VERSION = 21
 
 
 def own_index(corpus: Corpus) -> Path:
-    """Built once for each content, in the cache."""
+    """An index of the corpus, built once and kept in the cache."""
     with locked(cache_folder() / "locks" / corpus.fingerprint, "indexing this corpus"):
         return Path(cached_folder(("lucene", corpus.fingerprint), lambda folder: _index(corpus, folder)))
 
@@ -35,7 +35,7 @@ def _index(corpus: Corpus, folder: Path) -> None:
     with progress("Indexing", None, "doc") as bar:
         indexer = indexer_class(str(folder), os.cpu_count() or 1)
         try:
-            # The indexer gives up a whole batch at a blank document, which no query could find anyway.
+            # A blank document makes the indexer drop its whole batch, and no query could find it anyway.
             for batch in batched((document for document in corpus if document.content.strip()), 1000):
                 lines = [to_json({"id": each.id, "contents": each.content}, ensure_ascii=True) for each in batch]
                 if indexer.addRawDocuments([line.decode() for line in lines]) != len(batch):
@@ -91,7 +91,7 @@ def lucene_search(
 
 
 def check_installed() -> None:
-    """Asks the Java that pyjnius would load for its version, since loading an old one ends in a cryptic error."""
+    """Check for Pyserini and a recent Java before loading it, since an old Java fails with a cryptic error."""
     if not (find_spec("pyserini") and find_spec("jnius_config")):
         raise RecipeError("Pyserini is not installed: add the `pyserini` extra, as docs/install.md shows")
     from jnius_config.env import get_java_setup
@@ -119,7 +119,7 @@ def _start_java() -> Any:
     import jnius_config
 
     if not jnius_config.vm_running:
-        jnius_config.add_options("-Xrs")  # Ctrl-C stays Python's
+        jnius_config.add_options("-Xrs")  # leaves Ctrl-C to Python
     from pyserini.pyclass import autoclass
 
     system = autoclass("java.lang.System")

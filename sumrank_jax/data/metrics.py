@@ -23,7 +23,7 @@ class Evaluation:
 
 
 def evaluate(qrels: Qrels, run: Run, measures: Sequence[str] = DEFAULT_MEASURES) -> Evaluation:
-    """Over the queries of `qrels`: one that the run lacks scores 0, and one without judgments is ignored."""
+    """Evaluate on the queries of `qrels`. One that the run lacks scores 0, and one without judgments is ignored."""
     # trec_eval crashes on a query whose grades are all negative.
     qrels = {query: row if max(row.values()) >= 0 else dict.fromkeys(row, 0) for query, row in qrels.items() if row}
     if not qrels:
@@ -34,7 +34,7 @@ def evaluate(qrels: Qrels, run: Run, measures: Sequence[str] = DEFAULT_MEASURES)
             f"the run has none of the judged queries: its first is {next(iter(run))!r}, "
             f"and the first judged is {next(iter(qrels))!r}"
         )
-    # Whole numbers that strictly fall: the evaluators reorder ties, and see a small gap as one.
+    # Strictly decreasing whole numbers, since evaluators reorder ties and treat a tiny gap as a tie.
     scores = {
         query: {id: float(len(ids) - rank) for rank, id in enumerate(ids)}
         for query, ids in run.items()
@@ -45,7 +45,7 @@ def evaluate(qrels: Qrels, run: Run, measures: Sequence[str] = DEFAULT_MEASURES)
         raise InputError(f"document {id!r} is listed twice for query {twice!r}")
     evaluation = Evaluation({}, {})
     for name in measures:
-        # One call each: in a shared call, a measure can be given the gains of another.
+        # One call per measure: in a shared call, ir_measures can apply one measure's gains to another.
         measure = parse_measure(name)
         result = ir_measures.evaluator([measure], qrels).calc(scores)
         values = {metric.query_id: float(metric.value) for metric in result.per_query}

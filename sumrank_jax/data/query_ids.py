@@ -9,8 +9,8 @@ _NUMBERED = re.compile(r"([^0-9]*+)([0-9]++)(?:\.0++)?")  # pandas writes 51 as 
 
 
 def match_queries[V](values: Mapping[str, V], known: Collection[str], source: object) -> dict[str, V]:
-    """`values`, with each id written as in `known`. Where that takes a guess, an error names `source`."""
-    wanted: dict[str, list[tuple[str, str]]] = {}  # number -> the prefix and whole of each id that `values` lacks
+    """`values`, with each id spelled as in `known`. An ambiguous match is an error that names `source`."""
+    wanted: dict[str, list[tuple[str, str]]] = {}  # number -> (prefix, id) of the known ids that `values` lacks
     for id in known:
         if id not in values and (parts := _parts(id)):
             wanted.setdefault(parts[1], []).append((parts[0], id))
@@ -23,7 +23,7 @@ def match_queries[V](values: Mapping[str, V], known: Collection[str], source: ob
         for other_prefix, other in wanted.get(number, ()):
             if prefix and other_prefix and prefix != other_prefix:
                 continue
-            # Where other ids are equal, a prefix is more likely to mark another query than to be left out.
+            # If other ids match exactly, a different prefix probably means a different query.
             is_guess = any_equal and prefix != other_prefix
             if is_guess or other in renamed or id == next(reversed(renamed.values()), None):
                 raise InputError(

@@ -27,7 +27,7 @@ class Document:
 
 
 class Evidence(NamedTuple):
-    """A sentence that a ranker read. Of one document's sentences, those with higher scores more likely answer."""
+    """The span of a sentence that a ranker scored. Within a document, a higher score means a likelier answer."""
 
     start: int
     end: int
@@ -36,6 +36,6 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class ReadDocument(Document):
-    """A document as a summarizer gets it after a shortlist, with the evidence that was found in its text."""
+    """A document with the evidence that the shortlist's ranker found in its text, as a summarizer gets it."""
 
     evidence: tuple[Evidence, ...] = ()

@@ -70,11 +70,11 @@ def read_records[T](folder: epath.PathLike, record_type: type[T]) -> Stored[T]:
 
 
 def write_records[T](folder: epath.PathLike, record_type: type[T], records: Iterable[T], fingerprint: str) -> Stored[T]:
-    """`fingerprint` covers what made the records. A stored dataset in `folder` is replaced; nothing else is."""
+    """Store the records under `fingerprint`. `folder` must be new, empty, or a stored dataset, which is replaced."""
     folder = epath.Path(folder)
     if folder.exists() and not (folder.is_dir() and all(map(_is_ours, folder.iterdir()))):
         raise InputError(f"{folder} exists and holds more than a stored dataset: choose another folder")
-    # Made on this machine first, since ArrayRecord's writer takes only local paths.
+    # Written locally first, since ArrayRecord's writer takes only local paths.
     with atomic_path(folder) as temporary, tempfile.TemporaryDirectory(dir=writable_cache()) as local:
         temporary.mkdir()
         count = _write_dataset(local, record_type, records)
@@ -90,7 +90,7 @@ def write_records[T](folder: epath.PathLike, record_type: type[T], records: Iter
 def ensure_records[T](
     folder: epath.PathLike, record_type: type[T], make: Callable[[], Iterable[T]], fingerprint: str
 ) -> Stored[T]:
-    """The records in `folder` if the same things made them; if not, `make()`'s take their place."""
+    """The records in `folder` if they have this fingerprint. Otherwise they are replaced by those of `make()`."""
     manifest = _read_manifest(epath.Path(folder)) or {}
     if (manifest.get("layout"), manifest.get("fingerprint")) == (_layout(record_type), fingerprint):
         return Stored(folder, record_type)
@@ -123,7 +123,7 @@ class _Field:
     def feature(self) -> Any:
         import tensorflow_datasets as tfds
 
-        # A float goes as its 64 bits: TFDS would round it to 32.
+        # A float is stored as its 64 bits in an int64, since TFDS would round it to float32.
         feature = tfds.features.Text() if self.scalar is str else np.bool_ if self.scalar is bool else np.int64
         return tfds.features.Sequence(feature) if self.container else feature
 

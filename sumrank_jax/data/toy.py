@@ -8,7 +8,8 @@ from pathlib import Path
 from etils import epath
 
 from sumrank_jax.core.files import cached_folder
-from sumrank_jax.data.formats.lines import write_jsonl
+from sumrank_jax.data.formats.beir import write_beir
+from sumrank_jax.data.records import Document
 
 _NAMES = "Ada Bo Cy Di Ed Flo Gus Hal Ivy Jo Kit Lou Max Ned Oz Pia Quin Rex Sal Tam Una Vic Wes Zed".split()  # noqa: SIM905
 _FACTS = {
@@ -20,7 +21,7 @@ _SPLITS = {"train": _NAMES[:16], "dev": _NAMES[16:20], "test": _NAMES[20:]}
 
 
 type _Documents = dict[str, str]  # id -> text
-# Given a person, their documents, and the id of the one that answers the query about each verb.
+# From a person's name to their documents, and for each verb the id of the document that answers its query.
 type _Writer = Callable[[str, random.Random], tuple[_Documents, dict[str, str]]]
 
 
@@ -31,7 +32,7 @@ def toy_folder() -> epath.Path:
 
 def rumours_folder() -> epath.Path:
     """`toy-rumours`: a true report and three rumours for each query, which BM25 can't tell apart."""
-    return cached_folder(("toy-rumours", _SPLITS, _FACTS, "evidence"), _write_rumours)
+    return cached_folder(("toy-rumours", _SPLITS, _FACTS, "evidence"), partial(_write, _rumours, marked=True))
 
 
 def _facts(name: str, generator: random.Random) -> tuple[_Documents, dict[str, str]]:
@@ -50,25 +51,18 @@ def _rumours(name: str, generator: random.Random) -> tuple[_Documents, dict[str,
     return documents, answers
 
 
-def _write_rumours(folder: Path) -> None:
-    """With each query's answer as its evidence."""
-    _write(_rumours, folder)
-    lines = [line.split() for split in _SPLITS for line in (folder / f"qrels/{split}.tsv").read_text().splitlines()[1:]]
-    answers = [{"query-id": q, "corpus-id": id, "kind": "answer", "text": id.partition("-")[2]} for q, id, _ in lines]
-    write_jsonl(folder / "evidence.jsonl", answers)
-
-
-def _write(writer: _Writer, folder: Path) -> None:
-    """A BEIR folder, with a query for each person and verb."""
-    generator, documents, queries = random.Random(0), [], []
-    (folder / "qrels").mkdir(parents=True)
+def _write(writer: _Writer, folder: Path, marked: bool = False) -> None:
+    """A BEIR folder, with a query for each person and verb. If `marked`, each query's answer is its evidence."""
+    generator, documents, queries, relevant = random.Random(0), [], {}, dict[str, dict[str, str]]()
     for split, names in _SPLITS.items():
-        judgments = ["query-id\tcorpus-id\tscore"]
         for name in names:
             texts, answers = writer(name, generator)
-            documents += [{"_id": id, "text": text} for id, text in texts.items()]
-            queries += [{"_id": f"{name}-{verb}", "text": f"{name} {verb} what?"} for verb in answers]
-            judgments += [f"{name}-{verb}\t{id}\t1" for verb, id in answers.items()]
-        (folder / "qrels" / f"{split}.tsv").write_text("\n".join(judgments) + "\n")
-    for file, records in (("corpus.jsonl", documents), ("queries.jsonl", queries)):
-        write_jsonl(folder / file, records)
+            documents += [Document(id, text) for id, text in texts.items()]
+            queries |= {f"{name}-{verb}": f"{name} {verb} what?" for verb in answers}
+            relevant.setdefault(split, {}).update({f"{name}-{verb}": id for verb, id in answers.items()})
+    evidence = [
+        {"query-id": query, "corpus-id": id, "kind": "answer", "text": id.partition("-")[2]}
+        for pairs in relevant.values()
+        for query, id in pairs.items()
+    ]
+    write_beir(folder, documents, queries, relevant, evidence if marked else ())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sumrank_jax.experiments.measures import HELD, WORDS
 from sumrank_jax.experiments.results import Findings, Row
-from sumrank_jax.experiments.running_tables import percentiles
+from sumrank_jax.experiments.runtime_tables import percentiles
 from sumrank_jax.experiments.significance import ALPHA, MIN_CLUSTERS, Difference
 from sumrank_jax.experiments.tables import measure_name
 

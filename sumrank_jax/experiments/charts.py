@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from sumrank_jax.experiments.datasets import Dataset
 from sumrank_jax.experiments.results import Findings
-from sumrank_jax.experiments.running_tables import percentiles
+from sumrank_jax.experiments.runtime_tables import percentiles
 
 type Point = tuple[float, float]
 
-WIDTH, HEIGHT = 380, 300  # a phone shows it at about its own size
+WIDTH, HEIGHT = 380, 300  # a phone shows this at about its natural size
 LEFT, RIGHT, TOP, BOTTOM = 46, 322, 38, 246  # of the plot
 MARGIN = 354  # right of the plot: where a line's badge goes
 RADIUS = 8  # of a badge
@@ -20,7 +20,7 @@ _SCORE_STEPS = (1, 2, 5, 10, 20)
 
 @dataclass(frozen=True)
 class Series:
-    system: int  # its place in the legend
+    system: int  # its index in the legend
     points: Sequence[Point]  # joined by a line, which is dashed if there are no dots
     dots: Sequence[Point]
     tooltip: str
@@ -38,7 +38,7 @@ class Chart:
 
 
 def against_latency(findings: Findings, dataset: Dataset) -> Chart:
-    """A dot at P50, with a line to P95. What was never timed is a line across, with its badge off the axis."""
+    """Quality against latency: a dot at P50 with a line to P95. An untimed system is a horizontal line."""
     scores = [100 * findings.score(row, dataset.name, findings.settings.measures[0]) for row in findings.rows]
     spans = []
     for row in findings.rows:
@@ -64,7 +64,8 @@ def against_evidence(findings: Findings, dataset: Dataset) -> Chart:
     places = {name: LEFT + (index + 0.5) * step for index, name in enumerate(found[0])}
     y, series = _Axis([100 * value for bins in found for _, value in bins.values()], _SCORE_STEPS, BOTTOM, TOP), []
     for index, bins in enumerate(found):
-        aside = (index - (len(found) - 1) / 2) * min(0.85 * step / len(found), 8)  # equal scores stay side by side
+        # An offset, so that equal scores don't overlap.
+        aside = (index - (len(found) - 1) / 2) * min(0.85 * step / len(found), 8)
         points = [(places[name] + aside, y.at(100 * value)) for name, (_, value) in bins.items()]
         series.append(_line(index, points, points, ", ".join(f"{100 * value:.2f}" for _, value in bins.values())))
     x_ticks = [
@@ -80,7 +81,7 @@ def _line(index: int, points: Sequence[Point], dots: Sequence[Point], tooltip: s
 
 
 def _apart(series: Sequence[Series]) -> list[Series]:
-    """Moves each badge to the nearest place where it hides no badge, and no dot of another series."""
+    """Move each badge to the nearest position where it hides no other badge, and no dot of another series."""
     placed: list[Series] = []
     for each in series:
         taken = [(other.badge, 2 * RADIUS + 1) for other in placed]

@@ -28,27 +28,28 @@ from sumrank_jax.training.queries import LABELS_FILE
 
 @dataclass
 class Dataset:
-    """Each query's documents are read anew whenever it is asked for: they are never all in memory."""
+    """Judged queries with their candidates. Documents are read on demand, so they are never all in memory."""
 
     name: str
     fingerprint: str
     source: Sequence[Candidates]
-    chosen: Sequence[int]  # of the source
+    chosen: Sequence[int]  # the indices in `source` of the sampled queries
     shuffle: bool
     model_labelled: bool
     annotations: dict[str, dict[str, Annotation]] = field(default_factory=dict)  # by query id and document id
     queries: dict[str, str] = field(default_factory=dict)
     qrels: Qrels = field(default_factory=dict)
     run: Run = field(default_factory=dict)
-    evidence: dict[str, int] = field(default_factory=dict)  # query id -> words before it, if a candidate has it
-    cautions: list[str] = field(default_factory=list)  # about its labels, and queries left out or bound to score 0
+    # Query id -> words before its evidence, if a candidate has any.
+    evidence: dict[str, int] = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)  # warnings about labels, and about skipped or unscorable queries
 
     def __getitem__(self, place: int) -> Candidates:
         return self.source[self.chosen[place]]
 
     @cached_property
     def marked(self) -> bool:
-        """Whether it has marked spans. If not, the block that matches the query best stands for the evidence."""
+        """Whether it has marked spans. If not, the best-matching block is used as the evidence."""
         return any(annotation.spans for each in self.annotations.values() for annotation in each.values())
 
     @cached_property
@@ -60,13 +61,16 @@ class Dataset:
 
 
 def sample(query_ids: Sequence[str], count: int | None) -> list[str]:
-    """A fixed sample, in the given order. A larger one holds every smaller one."""
+    """A deterministic sample, in the given order. A larger `count` gives a superset."""
     chosen = set(sorted(query_ids, key=fingerprint)[:count])
     return [id for id in query_ids if id in chosen]
 
 
 def open_dataset(name: str, settings: DatasetSettings, depth: int, runs: epath.Path) -> Dataset:
-    """Reads all of it once, so that a fault shows before any model's work. The first stage's run is kept in `runs`."""
+    """Read the whole dataset once, so that errors show before any model runs.
+
+    The first stage's run is kept in `runs`.
+    """
     source: Sequence[Candidates]
     if is_stored(settings.collection):
         if settings.split or settings.first_stage or settings.corpus:
@@ -97,7 +101,7 @@ def open_dataset(name: str, settings: DatasetSettings, depth: int, runs: epath.P
         dataset.cautions.append(_caution(name, "Left out, with no judgments", unjudged, len(is_judged)))
     if model_labelled:
         dataset.cautions.append(f"{name} is model-labelled: its scores measure agreement with that model.")
-    dataset.cautions += _sure_zeros(dataset, corpus)
+    dataset.cautions += _unscorable(dataset, corpus)
     return dataset
 
 
@@ -125,19 +129,19 @@ def _read(dataset: Dataset, depth: int) -> None:
             bar.update()
 
 
-def _sure_zeros(dataset: Dataset, corpus: Corpus | None) -> Iterator[str]:
-    """Names the queries that score 0 for want of judgments or candidates. If all must score 0, that is an error."""
-    causes, hopeless = dict[str, list[str]](), 0
+def _unscorable(dataset: Dataset, corpus: Corpus | None) -> Iterator[str]:
+    """Warnings about queries that must score 0, for lack of judgments or candidates. If all must, that is an error."""
+    causes, zeros = dict[str, list[str]](), 0
     for query, ids in dataset.run.items():
         if (relevant := {id for id, grade in dataset.qrels[query].items() if grade >= 1}).isdisjoint(ids):
-            hopeless += 1
+            zeros += 1
             if not relevant:
                 causes.setdefault("no document is judged relevant", []).append(query)
             elif corpus is not None and not corpus.find(relevant):
                 causes.setdefault("the corpus has none of the relevant documents", []).append(query)
             elif not ids:
                 causes.setdefault("the first stage gave no candidates", []).append(query)
-    if hopeless == len(dataset.run):
+    if zeros == len(dataset.run):
         query = next(iter(dataset.run))
         raise InputError(
             f"dataset {dataset.name!r}: every system would score 0, since "
@@ -156,7 +160,7 @@ def _caution(name: str, what: str, queries: Sequence[str], total: int) -> str:
 def _words_before_evidence(
     candidates: Candidates, depth: int, annotations: Mapping[str, Annotation] | None
 ) -> int | None:
-    """In the most relevant candidate; of several, the first stage's first."""
+    """Counted in the most relevant candidate. Among equals, the first stage's order decides."""
     grades = candidates.judgments
     relevant = [document for document in candidates.documents[:depth] if grades.get(document.id, 0) >= 1]
     if annotations is not None:

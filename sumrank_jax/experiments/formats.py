@@ -1,4 +1,4 @@
-"""A table, and its Markdown, CSV and LaTeX. In each of them text stays text."""
+"""A table as Markdown, CSV and LaTeX. Text is escaped in each, so that it never becomes markup or a formula."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 class Number:
     value: float
     format: str = ".2f"
-    mark: str = ""  # for people: CSV has the bare value
+    mark: str = ""  # a suffix such as an arrow, which CSV leaves out
 
     def __str__(self) -> str:
         return f"{self.value:{self.format}}{self.mark}"
@@ -51,7 +51,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def plain(cell: Cell) -> str:
-    """On one line, and without the characters that steer a terminal."""
+    """The cell on one line, with control characters replaced."""
     words = ("" if cell is None else str(cell)).split()
     return "".join(character if character.isprintable() else "\ufffd" for character in " ".join(words))
 

@@ -1,11 +1,11 @@
-"""What a query's hits say of their summaries, scores and refusals. Each measure is a mean over some documents."""
+"""Measures of a query's summaries, scores and refusals. Each is a mean over the documents that it applies to."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from sumrank_jax.data.evidence import Annotation, holds_evidence, is_verbatim
 from sumrank_jax.data.records import Document
-from sumrank_jax.experiments.outcome import Outcome, Placed
+from sumrank_jax.experiments.outcome import Outcome, StoredHit
 from sumrank_jax.summarize.refusal import REFUSAL
 
 THRESHOLD = 0.5
@@ -23,7 +23,7 @@ def tally(
     grades: Mapping[str, int],
     annotations: Mapping[str, Annotation] | None,
 ) -> dict[str, tuple[float, int]]:
-    """For each measure, a sum and the number of documents in it. `annotations` is None if the dataset marks nothing."""
+    """For each measure, (sum, number of documents). `annotations` is None if the dataset has no marked evidence."""
     values = defaultdict[str, list[float]](list)
     for hit in outcome.hits:
         document = documents[hit.position]
@@ -33,7 +33,7 @@ def tally(
 
 
 def _values(
-    hit: Placed, document: Document, relevant: bool, annotations: Mapping[str, Annotation] | None
+    hit: StoredHit, document: Document, relevant: bool, annotations: Mapping[str, Annotation] | None
 ) -> Iterator[tuple[str, float]]:
     # A refused document may still be shown with the shortlist's quotes, and is then judged by those.
     summary = "" if hit.summary == REFUSAL else hit.text(document).strip()

@@ -29,7 +29,7 @@ class Meter:
         self.part = rewrite(settings, self._counted).build()
 
     def measure[T](self, call: Callable[[], T]) -> tuple[T, Usage]:
-        """A part's first call, and any that compiles, is made again: latency is that of a warm process."""
+        """Time `call`. A first call, or one that compiles, is repeated, so that latency is that of a warm process."""
         compiled = programs_compiled()
         result, usage = self._once(call)
         if not self._warm or programs_compiled() > compiled:
@@ -71,7 +71,7 @@ class _CountingModel:
 
 
 class _BilledModel(_CountingModel):
-    """A hosted chat model's tokenizer isn't ours, so the counts are its server's."""
+    """Uses the token counts that the server reports, since a hosted chat model's tokenizer isn't available."""
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]:
         before = sum(billed.totals().values(), billed.Usage())

@@ -1,4 +1,4 @@
-"""What a pipeline made of one list, as it is stored."""
+"""The stored result of ranking one list."""
 
 from dataclasses import dataclass
 
@@ -18,18 +18,18 @@ class Usage:
 @dataclass(frozen=True)
 class Cost:
     summarizing: Usage
-    ranking: Usage  # with the shortlist's
+    ranking: Usage  # including the shortlist
     seconds: float  # of both, and of the pipeline's own work
     hardware: str  # stored work may be from another machine
 
 
 @dataclass(frozen=True)
-class Placed:
+class StoredHit:
     """A hit without its document."""
 
-    position: int  # in the list that was given
+    position: int  # its index in the input list
     score: float
-    summary: str | None  # None stands for the whole document, which isn't worth a second copy
+    summary: str | None  # None if it is the whole document, to avoid storing a copy
     summarized: bool  # false if it missed the shortlist, or is blank
     refused: bool
     cut: bool
@@ -40,7 +40,7 @@ class Placed:
 
 @dataclass(frozen=True)
 class Outcome:
-    hits: tuple[Placed, ...]  # best first
+    hits: tuple[StoredHit, ...]  # best first
     answers: int
     repaired: int
     unusable: int

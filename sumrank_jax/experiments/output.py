@@ -11,7 +11,7 @@ from etils import epath
 from sumrank_jax.core.errors import InputError
 from sumrank_jax.core.files import write_text
 from sumrank_jax.core.fingerprint import fingerprint
-from sumrank_jax.experiments import formats, running_tables, tables
+from sumrank_jax.experiments import formats, runtime_tables, tables
 from sumrank_jax.experiments.answer import answer
 from sumrank_jax.experiments.report import report
 from sumrank_jax.experiments.results import Findings
@@ -20,17 +20,17 @@ _MARKER = ".sumrank-experiment"
 _OUTPUTS = ("runs", "csv", "tables.md", "tables.tex", "report.html", "resolved.yaml")
 _DETAILS = (
     tables.significance, tables.seeds, tables.filters, tables.evidence,
-    running_tables.tokens, running_tables.rates, running_tables.stability,
+    runtime_tables.tokens, runtime_tables.rates, runtime_tables.stability,
 )  # fmt: skip
 
 
 def write(output: epath.Path, findings: Findings, changes: Sequence[str], described: dict[str, Any]) -> str:
-    """Gives the answer and the main tables as Markdown."""
+    """Write all outputs. Returns the answer and the main tables as Markdown."""
     headline = [tables.quality(findings, measure) for measure in dict.fromkeys(findings.settings.measures)]
-    headline += [tables.summaries(findings), tables.recall(findings), running_tables.latency(findings)]
+    headline += [tables.summaries(findings), tables.recall(findings), runtime_tables.latency(findings)]
     headline.append(tables.differences(findings, changes))
     details = [make(findings) for make in _DETAILS]
-    every = [*headline, *details, tables.pairs(findings), running_tables.per_query(findings)]
+    every = [*headline, *details, tables.pairs(findings), runtime_tables.per_query(findings)]
     files = file_names(table.name for table in every)
     for table in every:
         write_text(output / "csv" / f"{files[table.name]}.csv", formats.comma_separated(table))
@@ -47,7 +47,7 @@ def write(output: epath.Path, findings: Findings, changes: Sequence[str], descri
 
 
 def claim(output: epath.Path) -> None:
-    """An experiment replaces only what an experiment wrote."""
+    """Mark the folder as an experiment's. Refuse it if other files would be overwritten."""
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file, and an experiment's output is a folder")
     if not (output / _MARKER).exists():
@@ -57,7 +57,7 @@ def claim(output: epath.Path) -> None:
 
 
 def clear(output: epath.Path) -> None:
-    """An earlier recipe's outputs must not stand beside this one's. The work folder can give them again."""
+    """Delete earlier outputs, so that they don't mix with this run's. They can be rebuilt from the work folder."""
     for path in (output / name for name in _OUTPUTS):
         if path.is_dir():
             for file in [*path.glob("*/*.run"), *path.glob("*.csv")]:
@@ -67,7 +67,7 @@ def clear(output: epath.Path) -> None:
 
 
 def file_names(names: Iterable[str]) -> dict[str, str]:
-    """Safe ones, which differ even where a disk ignores case."""
+    """Safe file names, which are distinct even on a case-insensitive disk."""
     short = {name: re.sub(r"[^A-Za-z0-9@]+", "-", name).strip("-")[:100] for name in names}
     counts = Counter(["", *map(str.lower, short.values())])
     return {

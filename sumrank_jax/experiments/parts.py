@@ -1,4 +1,4 @@
-"""A pipeline's summarizer and rankers as an experiment runs them: timed, or else sharing their work between systems."""
+"""Wrappers for a pipeline's summarizer and rankers, which either time them or share their results between systems."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -22,7 +22,7 @@ from sumrank_jax.summarize.base import Pair, Summary, checked_summaries, pair_ke
 from sumrank_jax.summarize.extractive import WholeDocument
 
 _ORDER, _SUMMARY = TypeAdapter(Order), TypeAdapter(Summary)
-_WHEREABOUTS = {"name", "adapter", "addresses", "key_variable", "timeout", "retries"}
+_LOCATION_KEYS = {"name", "adapter", "addresses", "key_variable", "timeout", "retries"}
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,15 @@ class _Summaries:
 
 
 class _Part:
-    """Stands in a recipe for a part's settings, and builds to itself."""
+    """Replaces a part's settings in a recipe. Its `build` returns the wrapper itself."""
 
     kind_of_work: str  # its folder
 
     def __init__(self, settings: Any, work: Work, timed: bool) -> None:
         self._settings, self._meter = settings, Meter(settings) if timed else None
         self._part = self._meter.part if self._meter else settings.build()
-        # Where times are stored, the settings that decide only the speed count. A model's folder or server may move.
-        self.key = fingerprint(self._part.fingerprint, timed and without(settings, _WHEREABOUTS))
+        # Stored times also depend on the settings that affect only speed, but not on where a model or server is.
+        self.key = fingerprint(self._part.fingerprint, timed and without(settings, _LOCATION_KEYS))
         self._folder = cache(lambda: work.of(self.kind_of_work, self.key, settings))
         self._store = cache(lambda value_type: DiskStore(self._folder(), value_type))
         self.start()
@@ -63,10 +63,10 @@ class _Part:
         return self
 
     def start(self, repeat: bool = False) -> None:
-        """Starts the account of a trial. A repeat takes nothing from the first trial."""
+        """Reset the usage for a new batch of lists. With `repeat`, the first run's stored results aren't reused."""
         self._repeat = repeat
-        self.usage = Usage(0.0, 0, 0)  # what the work cost when it was done, which may have been in an earlier run
-        self.spent = 0.0  # the seconds that passed in here, with warming up and storing
+        self.usage = Usage(0.0, 0, 0)  # the work's cost when it was computed, perhaps in an earlier run
+        self.spent = 0.0  # wall seconds in this wrapper, including warm-up and storage
 
     def _charge(self, usage: Usage, start: float) -> None:
         self.usage += usage
@@ -96,7 +96,7 @@ class SummarizerPart(_Part):
         self._asked: set[tuple[str, str, str]] = set()
 
     def has_read(self, query: str, document: Document) -> bool:
-        """In this trial."""
+        """Whether the pair has been summarized since `start`."""
         return (query, document.title, document.text) in self._asked
 
     def summarize(self, pairs: Sequence[Pair]) -> list[Summary]:
@@ -112,7 +112,7 @@ class SummarizerPart(_Part):
             summaries, usage = meter.measure(lambda: self._summarize(pairs))
             return [_Summaries(dict(zip(names, summaries, strict=True)), usage)]
 
-        # The list is the unit, since a batch's time can't be divided. Each has a store, which holds all in memory.
+        # Stored by list, since a batch's time can't be divided. Each list has its own store, to bound memory.
         key = fingerprint(sorted(names))
         [stored] = DiskStore(self._folder() / key, _Summaries).compute([key], str, make)
         self._charge(stored.usage, start)
@@ -126,5 +126,5 @@ class SummarizerPart(_Part):
 
 
 def _storable[T: (Order, Summary)](value: T, adapter: TypeAdapter[T]) -> T:
-    """With Python's own numbers, where a user's part gave NumPy's."""
+    """Convert NumPy numbers, which a user's part may return, to Python's."""
     return adapter.validate_python(asdict(value))

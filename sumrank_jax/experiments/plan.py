@@ -12,7 +12,7 @@ from etils import epath
 from sumrank_jax.core.code import code_of
 from sumrank_jax.core.errors import RecipeError
 from sumrank_jax.core.own import OwnPart
-from sumrank_jax.core.recipes import SECTIONS, load_recipe, merge, read_recipe, validate
+from sumrank_jax.core.recipes import SECTIONS, load_recipe, merge, nested, read_recipe, validate
 from sumrank_jax.core.settings import Settings, rewrite
 from sumrank_jax.experiments.settings import ExperimentSettings, SystemSettings
 from sumrank_jax.experiments.trained import Trained
@@ -23,7 +23,7 @@ from sumrank_jax.summarize.llm import LLMSummarizerSettings
 
 @dataclass(frozen=True)
 class System:
-    """One point of a recipe's system's sweep, with one seed."""
+    """One configuration to run: a recipe's system at one point of its sweep, with one depth and one seed."""
 
     name: str
     row: str  # its name without the seed
@@ -62,7 +62,7 @@ class Plan:
         return systems
 
     def changes(self) -> list[str]:
-        """What has been changed from the recipe that follows the paper."""
+        """The settings that differ from those of the paper's recipe."""
         if (paper := self.settings.paper) is None or paper.recipe is None:
             return []
         return list(_changes(read_recipe(paper.recipe), self._read(None)))
@@ -70,7 +70,7 @@ class Plan:
     def _variants(
         self, family: str, system: SystemSettings
     ) -> Iterator[tuple[list[str], list[str], PipelineSettings | None, Trained | None]]:
-        """Each with the labels of its sweep, and of its seed."""
+        """Each variant as (sweep labels, seed label, pipeline, training)."""
         if not system.rerank:
             yield [], [], None, None
             return
@@ -97,22 +97,20 @@ class Plan:
             train = self._read(system.trained.recipe or system.recipe).get("train") or {}
             values["train"] = merge(train, system.trained.changes)
         for key, value in swept.items():
-            for name in reversed(key.split(".")):
-                value = {name: value}
-            values, own = merge(values, value), merge(own, value)
+            values, own = merge(values, nested(key, value)), merge(own, nested(key, value))
         if system.trained is None:
             return _pipeline(values, source), None
         train, pipeline = values.pop("train"), _pipeline(values, source)
         return pipeline, Trained.check(train, system.trained.stage, pipeline, source, own)
 
     def _read(self, recipe: str | None) -> dict[str, Any]:
-        """Overrides reach every recipe that a system names, so that one server's address serves them all."""
+        """Overrides apply to every recipe that a system names, so that a server's address need be given only once."""
         return read_recipe(recipe or self.recipe, self.overrides)
 
 
 def _pipeline(values: dict[str, Any], source: str) -> PipelineSettings:
     pipeline = validate(PipelineSettings, values, source)
-    code_of(pipeline)  # imports a user's parts and reads their code now, before hours pass in which it may be edited
+    code_of(pipeline)  # import and digest a user's parts now, since their files may be edited during a long run
     return pipeline
 
 

@@ -15,8 +15,8 @@ from sumrank_jax.core.code import code_of
 from sumrank_jax.experiments.datasets import Dataset
 from sumrank_jax.experiments.meter import hardware
 from sumrank_jax.experiments.plan import Plan, System
+from sumrank_jax.experiments.system_runner import SystemRunner
 from sumrank_jax.experiments.trees import leaves
-from sumrank_jax.experiments.trials import Trials
 
 _PACKAGES = (
     "sumrank-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "tokenizers", "bm25s", "pyserini", "ir-datasets",
@@ -25,15 +25,15 @@ _PACKAGES = (
 _MODEL_KEYS = ("model", "name", "adapter", "tokenizer")
 
 
-def describe_system(system: System, trials: Trials | None) -> dict[str, Any]:
-    if trials is None:
+def describe_system(system: System, runner: SystemRunner | None) -> dict[str, Any]:
+    if runner is None:
         return {"depth": system.depth, "rerank": False}
-    described = {"depth": system.depth, **trials.settings.model_dump(mode="json", exclude={"fallback"})}
+    described = {"depth": system.depth, **runner.settings.model_dump(mode="json", exclude={"fallback"})}
     if system.trained:
         described |= {"stage": system.trained.stage, "train": system.trained.settings.model_dump(mode="json")}
         described |= {"training code": system.trained.code, "model-labelled": system.trained.settings.model_labelled}
-    fingerprints = {"summarizer": trials.summarizer.fingerprint, "ranker": trials.ranker.fingerprint}
-    return described | {"fingerprints": fingerprints, "code": code_of(trials.settings)}
+    fingerprints = {"summarizer": runner.summarizer.fingerprint, "ranker": runner.ranker.fingerprint}
+    return described | {"fingerprints": fingerprints, "code": code_of(runner.settings)}
 
 
 def commits() -> dict[str, Any]:
@@ -80,7 +80,7 @@ def _git(folder: Path, *arguments: str) -> str:
 
 
 def _revision(name: str) -> str | None:
-    """The hub's commit, as it was downloaded. A folder has none: the fingerprint of its content stands for it."""
+    """The hub commit that was downloaded. None for a local folder, which its fingerprint identifies."""
     repository, _, revision = name.partition("@")
     try:
         file = huggingface_hub.try_to_load_from_cache(repository, "config.json", revision=revision or None)

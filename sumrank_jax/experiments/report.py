@@ -25,7 +25,7 @@ _TEMPLATES = jinja2.Environment(
 class _Change:
     """What one system did with one query."""
 
-    system: int  # its row's place in the legend
+    system: int  # its row's index in the legend
     name: str
     score: float
     change: float  # from the first stage

@@ -11,13 +11,13 @@ from sumrank_jax.data.candidates import Candidates
 from sumrank_jax.data.records import Document
 from sumrank_jax.experiments import measures
 from sumrank_jax.experiments.datasets import Dataset, sample
-from sumrank_jax.experiments.outcome import Cost, Outcome, Placed
-from sumrank_jax.experiments.trials import Listed, Trials
+from sumrank_jax.experiments.outcome import Cost, Outcome, StoredHit
+from sumrank_jax.experiments.system_runner import QueryDocuments, SystemRunner
 from sumrank_jax.training import hosts
 
 TOP = 10  # a move counts if it starts or ends within these ranks
 MOVES_SHOWN = 3  # each way
-RETRIALS = ("repeat", "shuffled")
+RERUNS = ("repeat", "shuffled")
 _SHOWN_CHARACTERS = 700
 _BATCH_DOCUMENTS = 512
 
@@ -30,7 +30,7 @@ class Move:
     after: int
     score: float
     summary: str
-    remark: str  # why it wasn't ranked by a summary of its own, if it wasn't
+    remark: str  # why it has no summary, if it has none
 
     @property
     def weight(self) -> tuple[int, float]:
@@ -41,22 +41,22 @@ class Move:
 @dataclass(frozen=True)
 class Reranked:
     order: tuple[int, ...]  # positions in the first stage's list, best first
-    retrials: dict[str, tuple[int, ...]]  # the order again, for each of RETRIALS, if the query was retried
+    reruns: dict[str, tuple[int, ...]]  # the order in each of RERUNS, for the stability sample
     tallies: dict[str, tuple[float, int]]  # by measure
     moves: Sequence[Move]
     cost: Cost | None
 
 
-def rerank(trials: Trials, dataset: Dataset, depth: int, stability_queries: int) -> dict[str, Reranked]:
+def rerank(runner: SystemRunner, dataset: Dataset, depth: int, stability_queries: int) -> dict[str, Reranked]:
     """By query id, for the queries that have candidates. Each host takes its share of them."""
     places = {query: place for place, query in enumerate(dataset.run) if dataset.run[query]}
-    retried = set(sample(list(places), stability_queries))
+    stability_sample = set(sample(list(places), stability_queries))
 
     def work(queries: Sequence[str]) -> list[Reranked]:
         done: list[Reranked] = []
         with progress(dataset.name, len(queries), "query") as bar:
-            for batch in itertools.batched(queries, 1 if trials.timed else max(_BATCH_DOCUMENTS // depth, 1)):
-                done += _rerank(trials, dataset, [dataset[places[query]] for query in batch], depth, retried)
+            for batch in itertools.batched(queries, 1 if runner.timed else max(_BATCH_DOCUMENTS // depth, 1)):
+                done += _rerank(runner, dataset, [dataset[places[query]] for query in batch], depth, stability_sample)
                 bar.update(len(batch))
         return done
 
@@ -64,14 +64,14 @@ def rerank(trials: Trials, dataset: Dataset, depth: int, stability_queries: int)
 
 
 def _rerank(
-    trials: Trials, dataset: Dataset, batch: Sequence[Candidates], depth: int, retried: set[str]
+    runner: SystemRunner, dataset: Dataset, batch: Sequence[Candidates], depth: int, stability_sample: set[str]
 ) -> Iterator[Reranked]:
     lists = [(each.query, each.documents[:depth]) for each in batch]
-    for each, given, outcome in zip(batch, lists, _outcomes(trials, lists, dataset.shuffle), strict=True):
-        retrials, documents, grades = {}, given[1], each.judgments
-        if each.query_id in retried:
-            retrials["repeat"] = _outcomes(trials, [given], dataset.shuffle, repeat=True)[0].order
-            retrials["shuffled"] = _outcomes(trials, [given], dataset.shuffle + 1)[0].order
+    for each, given, outcome in zip(batch, lists, _outcomes(runner, lists, dataset.shuffle), strict=True):
+        reruns, documents, grades = {}, given[1], each.judgments
+        if each.query_id in stability_sample:
+            reruns["repeat"] = _outcomes(runner, [given], dataset.shuffle, repeat=True)[0].order
+            reruns["shuffled"] = _outcomes(runner, [given], dataset.shuffle + 1)[0].order
         annotations = dataset.annotations.get(each.query_id, {}) if dataset.annotations else None
         tallies = measures.tally(outcome, documents, grades, annotations) | {
             "refused": (sum(hit.refused for hit in outcome.hits), len(documents)),
@@ -79,16 +79,18 @@ def _rerank(
             "repaired": (outcome.repaired, outcome.answers),
             "unusable": (outcome.unusable, outcome.answers),
         }
-        yield Reranked(outcome.order, retrials, tallies, _moves(outcome, documents, grades), outcome.cost)
+        yield Reranked(outcome.order, reruns, tallies, _moves(outcome, documents, grades), outcome.cost)
 
 
-def _outcomes(trials: Trials, lists: Sequence[Listed], shuffles: int, repeat: bool = False) -> list[Outcome]:
-    """Of each list after that many shuffles, with positions that are still the first stage's."""
+def _outcomes(
+    runner: SystemRunner, lists: Sequence[QueryDocuments], shuffles: int, repeat: bool = False
+) -> list[Outcome]:
+    """Rank each list after `shuffles` shuffles. The outcomes' positions refer to the unshuffled list."""
     orders = [_shuffled(query, len(documents), shuffles) for query, documents in lists]
     shown = [(query, [documents[at] for at in order]) for (query, documents), order in zip(lists, orders, strict=True)]
     return [
         replace(outcome, hits=tuple(replace(hit, position=order[hit.position]) for hit in outcome.hits))
-        for outcome, order in zip(trials.outcomes(shown, repeat), orders, strict=True)
+        for outcome, order in zip(runner.outcomes(shown, repeat), orders, strict=True)
     ]
 
 
@@ -114,7 +116,7 @@ def _moves(outcome: Outcome, documents: Sequence[Document], grades: dict[str, in
     return sorted(up + down, key=lambda move: move.after)
 
 
-def _remark(hit: Placed, document: Document) -> str:
+def _remark(hit: StoredHit, document: Document) -> str:
     if not hit.summarized:
         return "missed the shortlist" if document.content.strip() else "blank"
     return "refused" if hit.refused else ""

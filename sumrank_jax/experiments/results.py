@@ -31,7 +31,7 @@ EVIDENCE_BINS = {
 class Result:
     run: Run
     evaluation: Evaluation
-    # By query id. A query without candidates has none, and neither has the first stage.
+    # By query id. Empty for the first stage, and without the queries that have no candidates.
     reranked: dict[str, Reranked] = field(default_factory=dict)
 
     def tally(self, query: str, measure: str) -> tuple[float, int]:
@@ -73,7 +73,7 @@ class Findings:
 
     @property
     def columns(self) -> list[str]:
-        """The last one stands for the whole experiment."""
+        """The datasets' names, then their mean if there are several. The last column is the overall result."""
         names = [dataset.name for dataset in self.datasets]
         return [*names, MEAN] if len(names) > 1 else names
 
@@ -114,7 +114,7 @@ class Findings:
         return np.mean([significance.ratios(each) for each in tallies], axis=0).tolist()
 
     def documents(self, row: Row, column: str, measure: str) -> int:
-        """How many the measure applies to."""
+        """The number of documents that the measure applies to."""
         return sum(int(self.tallies(row, dataset, measure)[0, :, 1].sum()) for dataset in self._datasets(column))
 
     def score(self, row: Row, column: str, measure: str) -> float:
@@ -131,7 +131,7 @@ class Findings:
         return {name: (len(found), statistics.fmean(found)) for name, found in bins.items() if found}
 
     def published(self, row: Row, column: str, measure: str) -> float | None:
-        """The paper's figure. Its mean stands only beside a mean of the same datasets."""
+        """The paper's figure. Its mean is given only if the experiment has the same datasets."""
         paper = self.settings.paper
         if paper is None or (column == MEAN and set(paper.datasets) != set(self.settings.datasets)):
             return None
@@ -156,7 +156,7 @@ class Findings:
         return self._tests([(later, earlier) for earlier, later in itertools.combinations(self.rows, 2)], measure)
 
     def _tests(self, pairs: Iterable[tuple[Row, Row]], measure: str) -> list[Comparison]:
-        """As one family, for Holm's correction."""
+        """Test the pairs as one family, with Holm's correction."""
         measured = {(row, column) for row in self.rows for column in self.columns if self.by_seed(row, column, measure)}
         tests = {
             (row, against, column): self.difference(row, against, column, measure)

@@ -17,7 +17,7 @@ from sumrank_jax.experiments.plan import Plan, System
 from sumrank_jax.experiments.reranked import rerank
 from sumrank_jax.experiments.results import Findings, Result
 from sumrank_jax.experiments.settings import ExperimentSettings
-from sumrank_jax.experiments.trials import Trials
+from sumrank_jax.experiments.system_runner import SystemRunner
 from sumrank_jax.training import hosts
 
 
@@ -28,7 +28,7 @@ def run_experiment(
     announce: Callable[[str], None] = lambda _: None,
     keep: bool = False,
 ) -> str:
-    """Does whatever `work` doesn't hold yet, writes `output`, and gives the answer and the main tables as Markdown.
+    """Run whatever isn't yet stored in `work`, and write `output`. Returns the answer and the main tables as Markdown.
 
     With `keep`, stored work is used although the code that made it has changed.
     """
@@ -38,7 +38,7 @@ def run_experiment(
     datasets = []
     for name, each in settings.datasets.items():
         opening = partial(open_dataset, name, each, max(settings.depths), stored.folder / "first-stage")
-        datasets.append(_alike(f"dataset {name!r}", opening))
+        datasets.append(_same_on_all_hosts(f"dataset {name!r}", opening))
         for caution in datasets[-1].cautions:
             announce(caution)
     folders, files = file_names(settings.datasets), file_names(system.name for system in systems)
@@ -46,13 +46,13 @@ def run_experiment(
     results, described = {}, {}
     for number, system in enumerate(systems, 1):
         announce(f"system {number} of {len(systems)}: {system.name}")
-        trials = _load(system, stored, settings.timed)
-        described[system.name] = provenance.describe_system(system, trials)
+        runner = _load(system, stored, settings.timed)
+        described[system.name] = provenance.describe_system(system, runner)
         for dataset in datasets:
-            result = results[system.name, dataset.name] = _run(settings, system, trials, dataset)
+            result = results[system.name, dataset.name] = _run(settings, system, runner, dataset)
             path = output / "runs" / folders[dataset.name] / f"{files[system.name]}.run"
             hosts.on_leader(partial(write_run, path, result.run, files[system.name]))
-        del trials
+        del runner
         gc.collect()  # the next system's models need the devices' memory
     findings = Findings(settings, systems, datasets, results)
     return hosts.on_leader(
@@ -60,24 +60,24 @@ def run_experiment(
     )
 
 
-def _load(system: System, work: Work, timed: bool) -> Trials | None:
+def _load(system: System, work: Work, timed: bool) -> SystemRunner | None:
     if system.pipeline is None:
         return None
     pipeline = system.pipeline
     if system.trained:
         pipeline = system.trained.train(pipeline, work.folder / "training", work.keep)
-    return _alike(f"system {system.name!r}", partial(Trials, pipeline, work, timed))
+    return _same_on_all_hosts(f"system {system.name!r}", partial(SystemRunner, pipeline, work, timed))
 
 
-def _run(settings: ExperimentSettings, system: System, trials: Trials | None, dataset: Dataset) -> Result:
+def _run(settings: ExperimentSettings, system: System, runner: SystemRunner | None, dataset: Dataset) -> Result:
     run = dataset.cut(system.depth)
-    reranked = rerank(trials, dataset, system.depth, settings.retried) if trials else {}
+    reranked = rerank(runner, dataset, system.depth, settings.stability_count) if runner else {}
     run |= {query: [run[query][position] for position in each.order] for query, each in reranked.items()}
     return Result(run, evaluate(dataset.qrels, run, settings.measures), reranked)
 
 
-def _alike[T: (Dataset, Trials)](name: str, make: Callable[[], T]) -> T:
-    """This host's own copy. It fails on all hosts if it fails on one, or if their copies differ."""
+def _same_on_all_hosts[T: (Dataset, SystemRunner)](name: str, make: Callable[[], T]) -> T:
+    """Call `make` on every host. Fails on all if it fails on one, or if the results' fingerprints differ."""
     with hosts.together():
         made = make()
     if len(set(hosts.gather(made.fingerprint))) > 1:

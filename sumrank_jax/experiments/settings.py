@@ -18,7 +18,7 @@ SUMMARIZING = "summarizing"  # among a paper's figures: the seconds for one quer
 
 
 def _without_nulls(values: Any) -> Any:
-    """So that an override can drop one entry. YAML reads a name such as 2019 as a number."""
+    """Drop null entries, so that an override can remove one. Keys become strings, since YAML reads 2019 as a number."""
     return (
         {str(key): value for key, value in values.items() if value is not None} if isinstance(values, dict) else values
     )
@@ -56,7 +56,7 @@ class WholeCorpus(Settings):
 class DatasetSettings(Settings):
     collection: str  # anything that `rerank --data` takes
     split: str | None = None
-    corpus: str | None = None  # another collection, whose documents take the place of this one's, under the same ids
+    corpus: str | None = None  # another collection with the same ids, whose documents replace this one's
     first_stage: Annotated[FirstStage | WholeCorpus, Field(discriminator="kind")] | None = None  # bm25s by default
     shuffle: bool = False  # hide the first stage's order from the rerankers
     queries: PositiveInt | None = None  # a fixed sample of this many; by default, all that are judged
@@ -72,7 +72,7 @@ class TrainedSettings(Settings):
 
 
 class SystemSettings(Settings, extra="allow"):
-    """Any other key is a pipeline's, and is laid over the recipe that the system starts from."""
+    """Any other key is a pipeline setting, and overrides the recipe that the system starts from."""
 
     recipe: str | None = None  # by default, the experiment's own
     rerank: bool = True  # false gives the first stage's order
@@ -89,8 +89,8 @@ class SystemSettings(Settings, extra="allow"):
 class PaperSettings(Settings):
     """Published figures, to print beside ours."""
 
-    recipe: str | None = None  # the one that follows the paper: whatever is changed from it is listed
-    datasets: tuple[str, ...] = ()  # those of its means
+    recipe: str | None = None  # the recipe that follows the paper; the report lists every change from it
+    datasets: tuple[str, ...] = ()  # the datasets that the paper's means are over
     figures: dict[str, dict[str, dict[str, float]]] = Field(default_factory=dict)  # measure -> system -> dataset
     differences: Named[str] = Field(default_factory=dict)  # a topic -> how ours differs, or may
 
@@ -103,8 +103,8 @@ class ExperimentSettings(Settings):
     depths: OneOrMore[Annotated[int, Field(ge=1, le=MAX_DOCUMENTS)]] = (100,)
     seeds: OneOrMore[NonNegativeInt] | None = None  # by default, each part keeps its own
     measures: OneOrMore[Annotated[str, AfterValidator(_measure)]] = ("nDCG@10", "AP@100", "RR")
-    timed: bool = True  # false ranks many queries at once, and does no work twice
-    # Of each dataset, which are also repeated and shuffled. By default 10, or none if it isn't timed.
+    timed: bool = True  # false batches queries and shares results between systems
+    # How many queries of each dataset are rerun, repeated and shuffled. By default 10, or none if untimed.
     stability_queries: NonNegativeInt | None = None
     paper: PaperSettings | None = None
 
@@ -115,5 +115,5 @@ class ExperimentSettings(Settings):
         return self
 
     @property
-    def retried(self) -> int:
+    def stability_count(self) -> int:
         return 10 * self.timed if self.stability_queries is None else self.stability_queries

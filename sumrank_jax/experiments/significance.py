@@ -1,4 +1,4 @@
-"""Paired t-tests that allow for queries about the same documents and for seeds, and Holm's correction."""
+"""Paired t-tests that account for clustered queries and for seeds, and Holm's correction."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -20,7 +20,7 @@ type Tallies = np.ndarray
 class Difference:
     by_seed: tuple[float, ...]  # one, if neither system is random
     variance: float  # of the mean
-    freedom: float  # degrees; 0 if there is nothing to test with
+    freedom: float  # degrees of freedom; 0 if no test is possible
     clusters: int
 
     @property
@@ -34,7 +34,7 @@ class Difference:
             return None
         if abs(self.mean) < 1e-12:
             return 1.0
-        if not self.variance:  # all agree, which t would call certain however few they are: this is the sign test
+        if not self.variance:  # all clusters differ equally, so t would be infinite: use the sign test
             return 2.0**-self.freedom
         return float(2 * stdtr(self.freedom, -abs(self.mean) / math.sqrt(self.variance)))
 
@@ -47,7 +47,7 @@ class Difference:
 
 
 def clusters(qrels: Qrels) -> np.ndarray:
-    """A number for each query. Those with the same relevant documents succeed and fail together, and share one."""
+    """Each query's cluster. Queries with the same relevant documents share one, since their scores are correlated."""
     numbers: dict[Hashable, int] = {}
     keys = (frozenset(id for id in row if row[id] >= 1) or query for query, row in qrels.items())
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
@@ -59,7 +59,7 @@ def ratios(tallies: Tallies) -> np.ndarray:
 
 
 def paired(ours: Tallies, theirs: Tallies, groups: np.ndarray) -> Difference:
-    """With a cluster-robust variance, which is the plain paired t-test's if each query is a group and counts once."""
+    """A paired difference with cluster-robust variance. With one query per cluster, this is the plain paired t-test."""
     count = len(np.unique(groups[ours[..., 1].any(0) | theirs[..., 1].any(0)]))
     squares = float(np.square(np.bincount(groups, _influence(ours) - _influence(theirs))).sum())
     variance = squares * count / (count - 1) if count > 1 and squares > 1e-24 else 0.0
@@ -74,7 +74,7 @@ def averaged(parts: Sequence[Difference]) -> Difference:
 
 
 def over_seeds(difference: Difference) -> Difference:
-    """Adds the variance between seeds. This follows `averaged`, since one seed's luck is shared by all datasets."""
+    """Add the variance between seeds. Call this after `averaged`, since a seed affects all datasets alike."""
     if (seeds := len(difference.by_seed)) == 1 or np.ptp(difference.by_seed) < 1e-12:
         return difference
     between = float(np.var(difference.by_seed, ddof=1)) / seeds
@@ -89,7 +89,7 @@ def holm(ps: Sequence[float]) -> list[float]:
 
 
 def _influence(tallies: Tallies) -> np.ndarray:
-    """Each query's part in the error of the ratio, to first order (the delta method), averaged over seeds."""
+    """Each query's influence on the ratio, by the delta method, averaged over seeds."""
     numerators, denominators = tallies[..., 0], tallies[..., 1]
     return ((numerators - ratios(tallies)[:, None] * denominators) / denominators.sum(1, keepdims=True)).mean(0)
 

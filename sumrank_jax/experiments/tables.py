@@ -1,4 +1,4 @@
-"""The tables of how good the systems are."""
+"""The tables of the systems' quality."""
 
 import re
 import statistics
@@ -14,7 +14,7 @@ _TEST_COLUMNS = ["difference", "95% margin", "p", "corrected p", "clusters"]
 
 
 def measure_name(measure: str) -> str:
-    """ir_measures names a query's value, and papers name the mean."""
+    """AP and RR become MAP and MRR, as papers name their means."""
     return re.sub(r"^(AP|RR)\b", r"M\1", measure)
 
 

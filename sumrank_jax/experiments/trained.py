@@ -1,4 +1,4 @@
-"""Systems that are trained first. Two systems share each stage that the same settings and code decide."""
+"""Systems that are trained before they run. Stages with the same settings and code are shared between systems."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -52,7 +52,7 @@ class Trained:
         return replace(self, settings=self.settings.model_copy(update={"seed": seed}))
 
     def train(self, pipeline: PipelineSettings, folder: epath.Path, keep: bool = False) -> PipelineSettings:
-        """Does what is left of the training, and gives `pipeline` with the models that came of it."""
+        """Finish any training that is left. Returns `pipeline` with the trained models."""
         from sumrank_jax.training.run import Training
 
         training = Training(self.settings, folder, keep, shared=True)

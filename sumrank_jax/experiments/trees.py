@@ -16,6 +16,6 @@ def leaves(values: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
 
 
 def without(settings: Settings, keys: set[str]) -> dict[str, Any]:
-    """The settings' plain values by dotted key, but for those under any of `keys`."""
+    """The settings' plain values by dotted key, except those under any of `keys`."""
     values = leaves(settings.model_dump(mode="json"))
     return {".".join(path): value for path, value in values if keys.isdisjoint(path)}

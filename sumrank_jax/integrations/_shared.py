@@ -24,20 +24,20 @@ def needs_extra(name: str) -> Iterator[None]:
 
 
 class ForRAG(BaseModel, extra="forbid"):
-    """The settings and the work of an adapter that chooses what goes into a prompt."""
+    """The base of the RAG adapters, which choose the texts that go into a prompt."""
 
     ranker: Annotated[SumRank, _AS_IS] = Field(default_factory=SumRank.load, exclude=True, repr=False)
     top_n: PositiveInt | None = 5  # None keeps all
     summaries: bool = False  # whether a result's text is its summary
 
     def _choose(self, query: str, texts: Sequence[tuple[str, Mapping[str, Any]]]) -> list[tuple[Hit, dict[str, Any]]]:
-        """The best of some texts with their metadata, each with the facts to add to that metadata."""
-        # Positions stand for ids, which a retriever may leave out or repeat.
+        """Rank (text, metadata) pairs. Returns the best hits, each with the fields to add to its metadata."""
+        # Positions are used as ids, since a retriever's own may be missing or repeated.
         documents = [Document(str(at), text, title(each.get("title")), each) for at, (text, each) in enumerate(texts)]
         ranking = self.ranker.rank(query, documents, top_n=self.top_n)
         if ranking.degraded:
             logging.getLogger(__name__).warning("the order is a fallback's: %s", ranking.failure)
-        # A refusal's own words would only mislead the model that reads the prompt.
+        # The refusal's text would only mislead the model that reads the prompt.
         hits = [hit for hit in ranking if not (self.summaries and hit.refused and not hit.quotes)]
         return [(hit, facts(hit) | {"degraded": ranking.degraded}) for hit in hits]
 

@@ -10,7 +10,7 @@ with needs_extra("langchain"):
 
 
 class SumRankCompressor(ForRAG, BaseDocumentCompressor):
-    """Gives copies of the best documents, with `relevance_score` and `sumrank` added to their metadata."""
+    """Returns copies of the best documents, with `relevance_score` and `sumrank` added to their metadata."""
 
     def compress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None

@@ -9,7 +9,7 @@ with needs_extra("llama-index"):
 
 
 class SumRankPostprocessor(ForRAG, BaseNodePostprocessor):
-    """Gives copies of the best nodes, with new scores, and with `sumrank` in their metadata but not in a prompt."""
+    """Returns rescored copies of the best nodes. Their `sumrank` metadata is kept out of prompts and embeddings."""
 
     @classmethod
     def class_name(cls) -> str:

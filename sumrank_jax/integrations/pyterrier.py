@@ -4,6 +4,7 @@ import itertools
 
 from sumrank_jax.core.errors import InputError
 from sumrank_jax.core.progress import progress
+from sumrank_jax.data.formats.trec import strictly_decreasing
 from sumrank_jax.data.records import Document
 from sumrank_jax.integrations._shared import facts, needs_extra, title
 from sumrank_jax.pipeline import Ranking, SumRank
@@ -13,8 +14,6 @@ with needs_extra("pyterrier"):
     import pandas as pd
     import pyterrier as pt
 
-# trec_eval reads scores as float32 and breaks ties by docno, so each score stays this far below the one before.
-_GAP = 1e-6
 _COLUMNS = {"score": float, "rank": int, "summary": str, "quotes": object, "refused": bool}
 
 
@@ -49,7 +48,7 @@ class SumRankTransformer(pt.Transformer):
             raise InputError(f"query {rows['qid'].iloc[0]}: {error}") from None
 
     def _ranked(self, rows: pd.DataFrame, ranking: Ranking) -> pd.DataFrame:
-        scores = itertools.accumulate((hit.score for hit in ranking), lambda above, score: min(score, above - _GAP))
+        scores = strictly_decreasing(hit.score for hit in ranking)
         found = [
             {"score": score, "rank": rank} | facts(hit)
             for rank, (hit, score) in enumerate(zip(ranking, scores, strict=True), pt.model.FIRST_RANK)
@@ -64,7 +63,7 @@ class SumRankTransformer(pt.Transformer):
 
 
 def _best_first(rows: pd.DataFrame) -> pd.DataFrame:
-    """A result frame's rows may be in any order, and SumRank keeps the first stage's among equals."""
+    """Sort by the first stage's order, which SumRank uses to break ties. A frame's rows may come in any order."""
     if "rank" in rows:
         return rows.sort_values("rank", kind="stable")
     return rows.sort_values("score", ascending=False, kind="stable") if "score" in rows else rows

@@ -16,7 +16,7 @@ from sumrank_jax.core.errors import InputError
 from sumrank_jax.pipeline import PipelineSettings
 from sumrank_jax.serving import guards, page, schema
 from sumrank_jax.serving.metrics import measure
-from sumrank_jax.serving.replies import json_response, refusal
+from sumrank_jax.serving.replies import error_response, json_response
 from sumrank_jax.serving.scheduler import QueueFullError
 from sumrank_jax.serving.service import RerankService
 from sumrank_jax.serving.settings import ApiSettings
@@ -33,7 +33,7 @@ def serve(
         raise InputError(f"other machines can reach {address_of(bound)}: set {KEY_VARIABLE} to a key for them to send")
     service = RerankService(pipeline.build(), settings)
     service.warm_up()
-    # Clients reuse an idle connection for 5 s, and a server that closes it at that same moment fails their request.
+    # Clients reuse an idle connection for 5 s. Closing it at that same moment would fail their request.
     config = uvicorn.Config(create_app(service, key), log_level="warning", timeout_keep_alive=75)
     drop_stalled_readers(bound, settings.stall_timeout)
     bound.listen(config.backlog)
@@ -78,21 +78,21 @@ def create_app(service: RerankService, key: str = "") -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> Response:
-        return refusal(error.status_code, error.detail, error.headers)
+        return error_response(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(InputError)
     async def refuse_input(request: Request, error: InputError) -> Response:
-        return refusal(422, str(error))
+        return error_response(422, str(error))
 
     @app.exception_handler(QueueFullError)
     async def refuse_for_now(request: Request, error: QueueFullError) -> Response:
-        return refusal(429, f"{settings.max_queue} requests are waiting", {"Retry-After": "1"})
+        return error_response(429, f"{settings.max_queue} requests are waiting", {"Retry-After": "1"})
 
     @app.exception_handler(RequestValidationError)
     async def refuse_malformed(request: Request, error: RequestValidationError) -> Response:
         if isinstance(error.body, bytes):
-            return refusal(422, "send a JSON object, with Content-Type: application/json")
-        return refusal(422, "; ".join(map(schema.describe, error.errors()[:5])))
+            return error_response(422, "send a JSON object, with Content-Type: application/json")
+        return error_response(422, "; ".join(map(schema.describe, error.errors()[:5])))
 
     app.include_router(page.routes(settings, needs_key=bool(key)))
     app.add_middleware(guards.limit_uploads, settings)
@@ -105,7 +105,7 @@ def create_app(service: RerankService, key: str = "") -> FastAPI:
 
 
 async def _while_connected[T](request: Request, work: Awaitable[T]) -> T:
-    """Gives up `work` when its client leaves, so that retries don't pile up behind requests that nobody waits for."""
+    """Cancel `work` if its client disconnects, so that retries don't queue behind requests that nobody waits for."""
     task, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([task, leaving], return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""Summaries and orders that are remembered, by model, prompt, settings and text."""
+"""The API's cache of summaries and rankings, keyed by model, prompt, settings and text."""
 
 import hashlib
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from sumrank_jax.summarize.base import Pair, Summarizer, Summary, pair_key
 
 
 def request_key(query: str, documents: Sequence[Document]) -> str:
-    # Texts are hashed apart, since escaping megabytes as JSON would be most of a cached request's time.
+    # Texts are hashed separately, since escaping megabytes as JSON would take most of a cached request's time.
     return fingerprint(
         query, [(document.id, _digest(document.title), _digest(document.text)) for document in documents]
     )
@@ -23,7 +23,7 @@ def _digest(text: str) -> str:
 
 
 def without_documents(ranking: Ranking) -> Ranking:
-    """A repeat brings its documents again, so they need no room in the cache."""
+    """A repeated request sends its documents again, so they needn't be cached."""
     return with_documents(ranking, [Document("", "")] * len(ranking))
 
 

@@ -10,14 +10,14 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sumrank_jax.serving.replies import refusal
+from sumrank_jax.serving.replies import error_response
 from sumrank_jax.serving.settings import ApiSettings
 
 _SLOWEST_UPLOAD = 16 << 10  # bytes a second
 
 
 def require_key(app: ASGIApp, key: str, open_paths: Collection[str]) -> ASGIApp:
-    refused = refusal(401, "send the key as Authorization: Bearer KEY", {"WWW-Authenticate": "Bearer"})
+    refused = error_response(401, "send the key as Authorization: Bearer KEY", {"WWW-Authenticate": "Bearer"})
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan" and scope["path"] not in open_paths:
@@ -30,7 +30,10 @@ def require_key(app: ASGIApp, key: str, open_paths: Collection[str]) -> ASGIApp:
 
 
 def require_local(app: ASGIApp, allowed_hosts: Collection[str]) -> ASGIApp:
-    """Any web page can make its visitor's browser call a loopback port, and by DNS rebinding read the reply."""
+    """Refuse foreign Host and Origin headers.
+
+    Any web page can make its visitor's browser call a loopback port, and read the reply by DNS rebinding.
+    """
     names = {"localhost", *(host.lower() for host in allowed_hosts)}
 
     def is_local(url: str) -> bool:
@@ -47,23 +50,26 @@ def require_local(app: ASGIApp, allowed_hosts: Collection[str]) -> ASGIApp:
                 if name in headers and not is_local(prefix + headers[name]):
                     remedy = "set SUMRANK_API_KEY, or add its name to serve.api.allowed_hosts"
                     message = f"a server without a key refuses the {name} {headers[name]!r:.200}: {remedy}"
-                    return await refusal(403, message)(scope, receive, send)
+                    return await error_response(403, message)(scope, receive, send)
         return await app(scope, receive, send)
 
     return guarded
 
 
 def limit_uploads(app: ASGIApp, settings: ApiSettings) -> ASGIApp:
-    """Bounds each body's size and time, and the bytes of all bodies together, so a stalled one holds only its own."""
-    limit, patience, held = settings.max_body_bytes, settings.stall_timeout, 0
-    budget = (settings.max_queue + 2) * limit  # the queue's, the one that runs, and one to be answered from the cache
+    """Limit each body's size and upload time, and the total bytes of all bodies in progress.
+
+    Bytes are counted as they arrive, so a stalled upload holds only what it has sent.
+    """
+    limit, timeout, held = settings.max_body_bytes, settings.stall_timeout, 0
+    budget = (settings.max_queue + 2) * limit  # the queue, the running request, and one that the cache answers
 
     async def limited(scope: Scope, receive: Receive, send: Send) -> None:
         nonlocal held
         if scope["type"] != "http":
             return await app(scope, receive, send)
         now = asyncio.get_running_loop().time
-        size, deadline, complete = 0, now() + patience, False
+        size, deadline, complete = 0, now() + timeout, False
 
         def check_size(size: int) -> None:
             if size > limit:
@@ -78,10 +84,10 @@ def limit_uploads(app: ASGIApp, settings: ApiSettings) -> ASGIApp:
                 async with asyncio.timeout_at(deadline):
                     message = await receive()
             except TimeoutError:
-                raise HTTPException(408, f"the upload stalled for {patience:g} s", {"Connection": "close"}) from None
+                raise HTTPException(408, f"the upload stalled for {timeout:g} s", {"Connection": "close"}) from None
             count, complete = len(message.get("body", b"")), not message.get("more_body")
             size, held = size + count, held + count
-            deadline = min(deadline + count / _SLOWEST_UPLOAD, now() + patience)  # a trickle earns too little time
+            deadline = min(deadline + count / _SLOWEST_UPLOAD, now() + timeout)  # so a slow trickle times out too
             check_size(size)
             if held > budget:
                 raise HTTPException(429, "too many uploads are in progress", {"Retry-After": "1"})

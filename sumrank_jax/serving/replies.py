@@ -8,9 +8,9 @@ from starlette.responses import Response
 
 
 def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """In ASCII, so that half of a surrogate pair goes back as it came."""
+    """Escaped to ASCII, so that a lone surrogate in a request can be sent back."""
     return Response(json.dumps(content), status, headers, "application/json")
 
 
-def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     return json_response({"message": message}, status, headers)

@@ -1,4 +1,4 @@
-"""Runs requests on the one thread that uses the models. Large work gives way to small, and abandoned work stops."""
+"""Runs requests on the one thread that uses the models. Small requests preempt large ones; abandoned ones stop."""
 
 import asyncio
 import math
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from sumrank_jax.core.progress import interrupted_by
 
-_SMALLER_BY = 4  # interrupted work keeps its memory, so this ratio bounds how much of it can pile up
+_SMALLER_BY = 4  # the size ratio needed to preempt; paused work keeps its memory, so this bounds the nesting
 _LONGEST_TURN = 1.0  # seconds
 
 
@@ -20,7 +20,7 @@ class QueueFullError(Exception):
 
 
 class _Abandoned(BaseException):
-    """Not an Exception, so that no part of the pipeline takes it for a failure to recover from."""
+    """Not an Exception, so that the pipeline doesn't catch it and fall back."""
 
 
 @dataclass(eq=False)
@@ -31,10 +31,10 @@ class _Job[Item, Result]:
 
 
 class Scheduler[Item, Result]:
-    """Items run in their order of arrival, in batches of at most `batch_size`; with 0, each runs alone.
+    """Runs items in their order of arrival, in batches of at most `batch_size`. With 0, each runs alone.
 
-    Whenever `function` reports progress, it is stopped if its callers have all left, or else paused while a much
-    smaller item runs. So it is never called from two threads, but it can be called again before it has returned.
+    Whenever `function` reports progress, it is stopped if all its callers have left, or paused if a much smaller item
+    is waiting. So it is never called from two threads, but it must be re-entrant.
     """
 
     def __init__(self, function: Callable[[list[Item]], Sequence[Result]], batch_size: float, max_waiting: int) -> None:

@@ -22,12 +22,12 @@ from sumrank_jax.data.records import Document
 from sumrank_jax.pipeline import Hit, Ranking
 
 MODEL = "sumrank"
-# Clients send these unasked, to say how a long document may be cut. Ours reads what the recipe says, and warns.
-_CUTTING = ("max_tokens_per_doc", "max_chunks_per_doc", "truncate_prompt_tokens")
+# Clients send these by default. The recipe decides how much is read, so they only cause a warning.
+_TRUNCATION_FIELDS = ("max_tokens_per_doc", "max_chunks_per_doc", "truncate_prompt_tokens")
 
 
 class _Request(BaseModel):
-    """A field that would be ignored is an error."""
+    """Unknown fields are errors, so that none is silently ignored."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -38,7 +38,7 @@ class _Request(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, fields: Any) -> Any:
-        """A null asks for nothing, whatever its name."""
+        """A null field counts as absent, even an unknown one."""
         return {name: value for name, value in fields.items() if value is not None} if type(fields) is dict else fields
 
     @field_validator("raw_scores")
@@ -114,7 +114,7 @@ class CohereRequest(_Request):
     def reply(self, ranking: Ranking, max_per_source: int | None) -> dict[str, Any]:
         total = sum(hit.score for hit in ranking)
         hits = self._capped(ranking, self.max_per_source or max_per_source)[: self.top_n or None]
-        # Infinity's clients need a usage, which its server also counts in characters by default.
+        # Infinity's clients require `usage`. Infinity also counts it in characters by default.
         size = sum(len(self.query) + len(self._document(*each).content) for each in enumerate(self.documents))
         reply = {
             "id": str(uuid.uuid4()),
@@ -123,7 +123,7 @@ class CohereRequest(_Request):
             "degraded": ranking.degraded,
             "usage": {"prompt_tokens": size, "total_tokens": size},
         }
-        ignored = [name for name in _CUTTING if name in self.model_fields_set]
+        ignored = [name for name in _TRUNCATION_FIELDS if name in self.model_fields_set]
         warnings = [f"{name} has no effect: the server's recipe decides what is read" for name in ignored]
         return reply | ({"meta": {"warnings": warnings}} if warnings else {})
 
@@ -173,7 +173,7 @@ TeiOrInfinityRequest = Annotated[
 
 
 def describe(problem: dict[str, Any]) -> str:
-    """One of pydantic's errors in a request's body."""
+    """Describe one of pydantic's errors in a request's body."""
     place = ".".join(str(part) for part in problem["loc"][1:] if part not in ("tei", "infinity")) or "body"
     cause = "this server can't honour this field" if problem["type"] == "extra_forbidden" else problem["msg"]
     return f"{place}: {cause.removeprefix('Value error, ')}"

@@ -1,4 +1,4 @@
-"""The pipeline as a service: cached, scheduled, and with a fallback's answer when it takes too long."""
+"""The pipeline as a service: with a cache, a scheduler, and a fallback for requests that time out."""
 
 import asyncio
 import logging
@@ -32,7 +32,7 @@ class _Job:
 
     @property
     def size(self) -> int:
-        """A guess at its cost, in documents, of which a long one counts as several."""
+        """An estimate of its cost, in documents. A long document counts as several."""
         return sum(1 + len(document.text) // 10_000 for document in self.documents)
 
 
@@ -44,11 +44,11 @@ class RerankService:
         self._pipeline = replace(
             pipeline,
             summarizer=CachedSummarizer(pipeline.summarizer, MemoryStore(half)) if half else pipeline.summarizer,
-            fallback=pipeline.fallback and _OneAtATime(pipeline.fallback),
+            fallback=pipeline.fallback and _LockedRanker(pipeline.fallback),
         )
-        self._overdue = replace(self._pipeline, summarizer=_Overdue(settings.timeout), shortlist=None)
+        self._timed_out = replace(self._pipeline, summarizer=_TimedOut(settings.timeout), shortlist=None)
         self._rankings = MemoryStore[Ranking](half)
-        self._identity: str | None = None  # the pipeline's fingerprint, which a remote model must be up to give
+        self._identity: str | None = None  # the pipeline's fingerprint, fetched late since a remote model may be down
         self._scheduler = Scheduler[_Job, Ranking](self._rank_batch, settings.batch_documents, settings.max_queue)
         self.metrics.waiting.set_function(self._scheduler.__len__)
 
@@ -66,7 +66,7 @@ class RerankService:
         try:
             ranking = await asyncio.wait_for(self._scheduler.submit(job, job.size), self.settings.timeout)
         except TimeoutError:
-            ranking = await asyncio.to_thread(self._overdue.rank, job.query, job.documents)
+            ranking = await asyncio.to_thread(self._timed_out.rank, job.query, job.documents)
         self._note(ranking)
         if ranking.degraded:
             self.metrics.degraded.inc()
@@ -81,22 +81,24 @@ class RerankService:
         self.metrics.batched.inc(len(jobs))
         self.metrics.answers.inc(sum(ranking.answers for ranking in rankings))
         self.metrics.repaired.inc(sum(ranking.repaired for ranking in rankings))
-        if sound := {job.key: ranking for job, ranking in zip(jobs, rankings, strict=True) if not ranking.degraded}:
+        if cacheable := {job.key: ranking for job, ranking in zip(jobs, rankings, strict=True) if not ranking.degraded}:
             with suppress(BackendError):
                 self._identity = self._identity or self._pipeline.fingerprint
-                self._rankings.put({fingerprint(self._identity, key): without_documents(sound[key]) for key in sound})
+                self._rankings.put(
+                    {fingerprint(self._identity, key): without_documents(cacheable[key]) for key in cacheable}
+                )
         return rankings
 
     def _note(self, ranking: Ranking) -> None:
-        """The cause goes to the log, since it can name servers that clients needn't know of."""
+        """Log the cause of a failure. Clients don't get it, since it can name internal servers."""
         if ranking.failure and not self.failure:
             _LOG.warning("answering with the fallback's order: %s", ranking.failure)
         self.failure = ranking.failure
 
 
 @dataclass(frozen=True)
-class _Overdue:
-    """A summarizer that has already failed, which sends the pipeline straight to its fallback."""
+class _TimedOut:
+    """A summarizer that always fails, which sends the pipeline straight to its fallback."""
 
     seconds: float
     fingerprint: str = ""
@@ -106,11 +108,11 @@ class _Overdue:
 
 
 @dataclass(frozen=True)
-class _OneAtATime:
-    """The fallback, which overdue requests call from threads of their own."""
+class _LockedRanker:
+    """The fallback ranker behind a lock, since requests that time out call it from their own threads."""
 
     ranker: Ranker
-    lock: threading.RLock = field(default_factory=threading.RLock)  # a request that interrupts it may need it too
+    lock: threading.RLock = field(default_factory=threading.RLock)  # re-entrant, for a request that preempts it
 
     @property
     def fingerprint(self) -> str:

@@ -19,7 +19,7 @@ class ApiSettings(Settings):
     timeout: PositiveFloat = 240  # seconds until the fallback answers instead; Cohere's client waits for 300
     cache_mib: NonNegativeFloat = 256  # half for summaries, half for orders
     max_per_source: PositiveInt | None = None  # for requests that set none
-    allowed_hosts: tuple[str, ...] = ()  # names, besides loopback's, under which a server without a key answers
+    allowed_hosts: tuple[str, ...] = ()  # host names besides loopback that a server without a key accepts
 
     @property
     def max_body_bytes(self) -> int:
@@ -28,9 +28,10 @@ class ApiSettings(Settings):
 
 class JetStreamServerSettings(Settings):
     source: str = "ranker.model"  # where in the recipe the model to host is
-    model: dict[str, Any] = Field(default_factory=dict)  # a local model's settings, laid over that one's
-    context_length: PositiveInt | None = None  # of a prompt with its answer; by default the source's, or the model's
-    warm_tokens: NonNegativeInt | None = None  # prompts up to this long are compiled for; by default, all (CPU: 1024)
+    model: dict[str, Any] = Field(default_factory=dict)  # a local model's settings, which override the source's
+    context_length: PositiveInt | None = None  # of a prompt plus its answer; by default the source's, or the model's
+    # Compile for prompts up to this long at start-up; by default all (CPU: 1024).
+    warm_tokens: NonNegativeInt | None = None
     max_queue: PositiveInt = 1024  # prompts that wait for prefill
     drain_seconds: NonNegativeFloat = 120  # how long SIGTERM waits for the prompts that were accepted
 

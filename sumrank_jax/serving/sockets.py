@@ -1,4 +1,4 @@
-"""A server's address, claimed before its model loads so that a taken port fails at once."""
+"""A server's socket, bound before its model loads so that a port in use fails at once."""
 
 import ipaddress
 import socket
@@ -7,7 +7,7 @@ from sumrank_jax.core.errors import InputError
 
 
 def claim(host: str, port: int) -> socket.socket:
-    """A bound socket that doesn't listen yet: until the server is warm, clients are refused, not kept waiting."""
+    """Bind without listening, so that clients are refused and not kept waiting until the server is ready."""
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         bound = socket.socket(family, kind, protocol)
@@ -19,7 +19,7 @@ def claim(host: str, port: int) -> socket.socket:
 
 
 def drop_stalled_readers(bound: socket.socket, seconds: float) -> None:
-    """A client that stops reading its reply would hold that memory, and a shutdown, without end. Linux can drop it."""
+    """On Linux, drop a client that stops reading its reply. It would otherwise hold memory and block a shutdown."""
     if option := getattr(socket, "TCP_USER_TIMEOUT", None):
         bound.setsockopt(socket.IPPROTO_TCP, option, int(min(1000 * seconds, 2**31 - 1)))
 

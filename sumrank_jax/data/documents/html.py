@@ -25,7 +25,7 @@ _BLOCKS = tuple(tag for tag, style in STRICT_CSS_PROFILE.items() if style.displa
 
 
 def _config() -> ParserConfig:
-    """A blank line around each block, which tells it from a wrapped line. A list item has its bullet for that."""
+    """Put a blank line around each block, to tell it from a wrapped line. List items have bullets instead."""
     css = copy.deepcopy(STRICT_CSS_PROFILE)
     for tag in set(_BLOCKS) - {"li"}:
         css[tag].margin_before = css[tag].margin_after = 1

@@ -1,4 +1,4 @@
-"""Where a person finds a document's text in its file."""
+"""Locate an offset in a document's text as a page, line or paragraph of its file."""
 
 import bisect
 import re

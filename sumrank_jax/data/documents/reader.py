@@ -1,4 +1,4 @@
-"""Tell a file's format, and read it."""
+"""Detect a file's format, and read it."""
 
 import gzip
 import io
@@ -29,7 +29,10 @@ def read_document(path: epath.PathLike) -> Document:
 
 
 def parse_document(name: str, data: bytes) -> Document:
-    """Like `read_document`, for a file that is in memory. The content tells the format; only HTML may need `name`."""
+    """Like `read_document`, for a file in memory.
+
+    The format is detected from the content; only HTML may need `name`.
+    """
     _check_size(name, len(data))
     try:
         document = _extract(name, _gunzip(data) if data.startswith(b"\x1f\x8b") else data)

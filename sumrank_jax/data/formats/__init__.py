@@ -1,1 +1,1 @@
-"""File formats. Readers name the file and line of a fault; a written file appears whole or not at all."""
+"""File formats. Readers name the file and line of an error, and writes are atomic."""

@@ -20,7 +20,7 @@ def decode(data: bytes) -> str:
 
 
 def stream_encoding(start: bytes, prose: bool) -> str:
-    """The encoding of a file with this start. Only prose says enough to tell one 8-bit encoding from another."""
+    """Detect the encoding from a file's start. Only in `prose` can 8-bit encodings be told apart."""
     found = chardet.detect(
         start,
         encoding_era=chardet.EncodingEra.MODERN_WEB if prose else chardet.EncodingEra.ALL,
@@ -28,4 +28,4 @@ def stream_encoding(start: bytes, prose: bool) -> str:
         no_match_encoding="utf-8",
     )
     name = codecs.lookup(found["encoding"] or "utf-8").name
-    return "utf-8" if name in ("ascii", "utf-8-sig") else name  # ASCII's start may have any UTF-8 after it
+    return "utf-8" if name in ("ascii", "utf-8-sig") else name  # an ASCII start may be followed by any UTF-8

@@ -22,7 +22,7 @@ from sumrank_jax.data.formats.encoding import stream_encoding
 
 MAX_LINE_CHARACTERS = 250_000_000
 
-_PEEKED_BYTES = 1 << 18  # more than chardet looks at, so it knows that a last character may be cut
+_PEEKED_BYTES = 1 << 18  # more than chardet reads, so that it allows for a character cut at the end
 _JSON_VALUE = re.compile(r"[^\s,]")
 _DESCRIPTOR = re.compile(r"/dev/std(?:(out)|err)|/(?:dev|proc/self)/fd/([0-9]{1,9})")
 
@@ -33,7 +33,7 @@ class Line(NamedTuple):
     path: str
     number: int
     text: str  # without its line break or a byte order mark
-    offset: int | None  # where the file has this line, if it has it as one line of UTF-8
+    offset: int | None  # its byte offset, if the file stores it as one line of uncompressed UTF-8
 
     def error(self, cause: object) -> InputError:
         return InputError(f"{self.path}:{self.number}: {cause}")
@@ -65,7 +65,7 @@ def link_target(path: epath.PathLike) -> epath.Path:
 
 
 def read_lines(path: epath.PathLike, prose: bool = False) -> Iterator[Line]:
-    """The lines that aren't blank. The file is Unicode, unless it is `prose`."""
+    """The lines that aren't blank. The file must be Unicode, unless `prose` allows 8-bit encodings too."""
     name, offset = os.fspath(path), 0
     with _open_text(path, prose) as (stream, in_place):
         for number in count(1):
@@ -83,7 +83,7 @@ def read_lines(path: epath.PathLike, prose: bool = False) -> Iterator[Line]:
 
 
 def peek(lines: Iterator[Line], path: epath.PathLike) -> tuple[Line, Iterator[Line]]:
-    """The first line, and all of them."""
+    """The first line, and an iterator over all lines including it."""
     if (first := next(lines, None)) is None:
         raise InputError(f"{path}: the file is empty")
     return first, chain([first], lines)
@@ -103,7 +103,7 @@ def join_lines(lines: Iterable[Line]) -> Line:
 
 
 def json_values(lines: Iterator[Line]) -> Iterator[Line]:
-    """Each object as one Line. They are one to a line, or indented, or in an array; the last two are read whole."""
+    """Each JSON object as one Line. JSONL is streamed; indented objects and arrays are read into memory whole."""
     if (first := next(lines, None)) is None:
         return
     lines, start = chain([first], lines), first.text.strip()
@@ -137,7 +137,7 @@ def _split_json(whole: Line) -> Iterator[Line]:
 
 @contextmanager
 def _open_text(path: epath.PathLike, prose: bool) -> Iterator[tuple[io.TextIOWrapper, bool]]:
-    """The text, and whether the file holds it just as it is, in UTF-8."""
+    """The text stream, and whether the file is uncompressed UTF-8, so that byte offsets apply."""
     try:
         with epath.Path(path).open("rb") as raw:
             file: Any = _Peeked(raw)
@@ -156,7 +156,7 @@ def _open_text(path: epath.PathLike, prose: bool) -> Iterator[tuple[io.TextIOWra
 
 
 class _Peeked(io.RawIOBase):
-    """A file whose start is known before it is read. A pipe can't seek back."""
+    """A file whose first bytes can be inspected before it is read, even if it is a pipe that can't seek."""
 
     def __init__(self, file: Any) -> None:
         self.start: bytes = file.read(_PEEKED_BYTES)
@@ -182,7 +182,7 @@ def write_lines(path: epath.PathLike, lines: Iterable[str]) -> None:
 
 
 def _open_stream(path: epath.PathLike) -> Any:
-    """Opening /dev/stdout anew would give it a second position in a file, and the shell would write over ours."""
+    """Reuse an inherited descriptor. Reopening /dev/stdout would give a second file position, so writes overlap."""
     if not (match := _DESCRIPTOR.fullmatch(os.fspath(path))):
         return open(path, "ab")
     sys.stdout.flush()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Annotated, Any
 
 from etils import epath
@@ -10,9 +9,8 @@ from pydantic import BaseModel, BeforeValidator
 
 from sumrank_jax.data.formats.fields import Id, TextFields
 from sumrank_jax.data.formats.lines import Line, json_values, peek, read_lines
+from sumrank_jax.data.formats.trec import strictly_decreasing
 from sumrank_jax.data.records import Document
-
-_SCORE_GAP = 1e-6  # wide enough for the 32-bit floats of trec_eval
 
 
 def _named_text(value: Any) -> Any:
@@ -40,15 +38,16 @@ class RerankRequest:
     documents: list[Document]
 
     def answer(self, hits: Sequence[tuple[int, float, str]]) -> dict[str, Any]:
-        """The request as it was written, in the order of these (index, score, summary). Other candidates follow."""
+        """The original request, with its candidates in the order of `hits`: (index, score, summary).
+
+        The rest follow.
+        """
         fields = self.line.parse(dict)
         rest = dict(enumerate(fields["candidates"]))
         ranked = [rest.pop(index) | {"score": score, "summary": summary} for index, score, summary in hits]
         candidates = ranked + [candidate | {"score": 0.0} for candidate in rest.values()]
-        # rank_llm writes these scores into TREC runs, where a tie would lose the order.
-        for before, candidate in pairwise(candidates):
-            candidate["score"] = min(candidate["score"], before["score"] - _SCORE_GAP)
-        return fields | {"candidates": candidates}
+        scores = strictly_decreasing(each["score"] for each in candidates)  # rank_llm writes them into TREC runs
+        return fields | {"candidates": [each | {"score": s} for each, s in zip(candidates, scores, strict=True)]}
 
 
 def read_requests(path: epath.PathLike) -> Iterator[RerankRequest]:

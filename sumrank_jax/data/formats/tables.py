@@ -12,7 +12,8 @@ from sumrank_jax.data.formats.lines import Line, join_lines
 
 SPACES = " "  # as a delimiter, any run of spaces and tabs
 
-type Names = Mapping[str, Sequence[str]]  # field -> its columns' names in lower-case letters, the likeliest first
+# Field -> names for its column, in lower-case letters, the preferred one first.
+type Names = Mapping[str, Sequence[str]]
 
 _QUOTED = r'(?:[^"]++|"")*+'
 _FILLER = re.compile(r'[\s,;"]*+|"?sep=.?"?\s*')
@@ -21,7 +22,7 @@ _NOT_A_LETTER = re.compile(r"[\W_]+")
 
 
 def split_cells(text: str, delimiter: str) -> list[str]:
-    """Quotes are CSV's only where they enclose a whole cell. Any others are part of the text."""
+    """Split a row. Quotes are CSV quoting only if they enclose a whole cell, and otherwise part of the text."""
     if '"' not in text:
         return text.split(None if delimiter == SPACES else delimiter)
     cells = [
@@ -53,7 +54,7 @@ def join_rows(lines: Iterator[Line], delimiter: str) -> Iterator[Line]:
         yield first
         text, following = first.text, next(lines, None)
         while following and delimiter != SPACES and _ends_in_quotes(text, delimiter):
-            # Between tabs, a quote that is still open at the next row's first tab was the text's own.
+            # In TSV, a quote that is still open at the next line's first tab was part of the text.
             if delimiter == "\t" and "\t" in re.match(_QUOTED, following.text)[0]:  # type: ignore[index]
                 return
             yield following
@@ -69,7 +70,7 @@ def join_rows(lines: Iterator[Line], delimiter: str) -> Iterator[Line]:
 
 @dataclass(frozen=True)
 class Columns:
-    """Where a table has each field."""
+    """Which column of a table holds each field."""
 
     delimiter: str
     positions: dict[str, int]

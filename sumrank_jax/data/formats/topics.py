@@ -96,7 +96,7 @@ def _without_header(rows: Sequence[Line]) -> _Topics:
             cells = trimmed(split_cells(line.text, delimiter))
         elif len(cells := list(filter(None, trimmed(split_cells(line.text, "\t"))))) == 1:
             cells = split_cells(line.text, SPACES) if line.text.startswith('"') else line.text.split(None, 1)
-            # Without a tab, only a digit tells an id from the first word of a stray line.
+            # Without a tab, only a digit distinguishes an id from the first word of a stray line.
             if not (cells and _NUMBERED_ID.fullmatch(cells[0])):
                 raise line.error("expected a query's id, a tab and its text")
         if len(cells) > 2:
@@ -109,7 +109,7 @@ def _without_header(rows: Sequence[Line]) -> _Topics:
 
 
 def _delimiter(texts: Sequence[str]) -> str:
-    """What follows the id. A tab stands for spaces too."""
+    """The delimiter after the id. A tab is also returned for rows that are separated by spaces."""
     if not texts or "\t" in texts[0].strip():
         return "\t"
     if all(re.match(r"\s*[\w.:/-]+ ?\|\|", text) for text in texts):

@@ -1,9 +1,10 @@
-"""TREC's runs and qrels, and their BEIR, MS MARCO and spreadsheet relatives."""
+"""TREC's runs and qrels, and their variants from BEIR, MS MARCO and spreadsheets."""
 
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from etils import epath
 
@@ -17,19 +18,20 @@ MAX_GRADE = 10_000  # trec_eval allocates a counter for every grade up to the hi
 QUERY_ID_NAMES = ("qid", "queryid", "topicid", "questionid", "qno", "id", "num", "number", "topic", "query", "q")
 DOCUMENT_ID_NAMES = ("docid", "documentid", "docno", "pid", "passageid", "did", "document", "doc")
 
+_SCORE_GAP = 1e-6  # wide enough for the 32-bit floats of trec_eval
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass(frozen=True)
 class _Format:
-    layouts: Mapping[int, str]  # without a header, the number of columns decides
+    layouts: Mapping[int, str]  # number of columns -> their meaning, for files without a header
     documents: Sequence[str]  # names of the document's column
     values: Mapping[str, Sequence[str]]  # each kind of value, and the names of its column
 
 
 _RUN = _Format(
     {6: "query q0 document rank score tag", 3: "query document rank"},
-    DOCUMENT_ID_NAMES,  # not BEIR's `corpus-id`: its qrels are not to be taken for a run
+    DOCUMENT_ID_NAMES,  # without BEIR's `corpus-id`, so that its qrels aren't mistaken for a run
     {"score": ("score", "sim", "similarity"), "rank": ("rank",)},
 )
 _QRELS = _Format(
@@ -40,7 +42,10 @@ _QRELS = _Format(
 
 
 def read_run(path: epath.PathLike) -> Run:
-    """In trec_eval's order: by falling score, then by falling document id. Beside a score, the rank has no say."""
+    """In trec_eval's order: by descending score, then descending document id.
+
+    Ranks count only if there are no scores.
+    """
     scores: dict[str, dict[str, float]] = {}
     for line, query, document, kind, value in _rows(path, _RUN):
         if document in scores.setdefault(query, {}):
@@ -56,12 +61,17 @@ def write_run(path: epath.PathLike, run: Run, tag: str = "sumrank") -> None:
 
 
 def run_lines(rankings: Iterable[tuple[str, Sequence[str]]], tag: str = "sumrank") -> Iterator[str]:
-    """Scores count down to 1: a model's own may tie, and every evaluator breaks ties in its own way."""
+    """The written scores count down to 1, since a model's own may tie and evaluators break ties differently."""
     tag = "_".join(tag.split())
     for query, documents in rankings:
         check_run_ids([query, *documents])
         for rank, document in enumerate(documents):
             yield f"{query} Q0 {document} {rank + 1} {len(documents) - rank} {tag}"
+
+
+def strictly_decreasing(scores: Iterable[float]) -> Iterator[float]:
+    """Lower each score just enough to be below the one before, since trec_eval would reorder ties by document id."""
+    return accumulate(scores, lambda above, score: min(score, above - _SCORE_GAP))
 
 
 def check_run_ids(ids: Iterable[str]) -> None:
@@ -81,7 +91,7 @@ def read_qrels(path: epath.PathLike) -> Qrels:
 
 
 def _rows(path: epath.PathLike, format: _Format) -> Iterator[tuple[Line, str, str, str, float]]:
-    """Each line, with its query, its document, and the kind and number in its value's column."""
+    """Each row as (line, query, document, kind of value, value)."""
     first, lines = peek(
         (line for line in read_lines(path) if not (is_filler(line) or line.text.startswith("# "))), path
     )
@@ -146,12 +156,12 @@ def _split(text: str, columns: Columns) -> list[str]:
 
 
 def _fits(cells: Sequence[str], columns: Columns) -> bool:
-    """Trailing tabs can make up the number of columns in a line that spaces separate."""
+    """Whether the tab-separated cells are the real columns, and not a space-separated row with trailing tabs."""
     return bool(cells[max(columns.positions.values())]) or " " not in cells[0]
 
 
 def _number(text: str, delimiter: str) -> float:
-    """NaN if it is none. A decimal comma is read unless it may as well separate thousands."""
+    """The number, or NaN. A comma is a decimal comma unless it could be a thousands separator."""
     if "," in text and (delimiter == ";" or not _THOUSANDS.fullmatch(text)):
         text = text.replace(",", ".")
     try:

@@ -12,7 +12,7 @@ from etils import epath
 from sumrank_jax.core.errors import InputError
 from sumrank_jax.core.files import cached_folder
 from sumrank_jax.data.public import upstream
-from sumrank_jax.data.public.beir import AnnotatedDocument, write_folder
+from sumrank_jax.data.public.annotated import AnnotatedDocument, write_folder
 
 _FORMAT_VERSION = 2  # of the cached folders
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain
 from pathlib import PurePosixPath
 
-from sumrank_jax.data.public.beir import AnnotatedDocument, AnnotatedQuery, single_spaced
+from sumrank_jax.data.public.annotated import AnnotatedDocument, AnnotatedQuery, single_spaced
 
 _SQUAD_ARTICLES = 44  # how many are taken, from the start of the training file
 _TRIAL_QUESTION = "How did {Intervention} affect {Outcome}, compared with {Comparator}?"

@@ -15,7 +15,7 @@ from sumrank_jax.data.search.passages import PassageMatcher
 def search_files(
     query: str, paths: Iterable[str | os.PathLike[str]], depth: int, on_skip: OnSkip, cache: bool = True
 ) -> list[Document]:
-    """The best `depth` files. Where all fit, those that share no word with the query follow the others."""
+    """The best `depth` files. Files that share no word with the query are included only if all files fit in `depth`."""
     files, readable, matcher = find_files(paths, on_skip), [], PassageMatcher(query)
     with closing(FileIndex(cache)) as index:
         with progress("Reading", len(files), "file") as bar:

@@ -21,7 +21,7 @@ from sumrank_jax.data.search import passages
 from sumrank_jax.data.search.table import FileTable, Row
 
 _LIBRARIES = ("chardet", "inscriptis", "mammoth", "pypdfium2", "pystemmer", "striprtf")
-_CLOCK_STEP = 2  # seconds, on the coarsest disks: a newer file can change again and keep its time
+_CLOCK_STEP = 2  # seconds, the coarsest mtime resolution: a newer file could change again unnoticed
 
 
 class FileIndex:
@@ -31,7 +31,7 @@ class FileIndex:
         self._pipes: dict[str, Document] = {}
 
     def terms(self, path: str) -> np.ndarray:
-        """The `term_ids` of the file's name and text, or the InputError that says why it has none."""
+        """The `term_ids` of the file's name and text. Raises InputError if the file can't be read."""
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # it can be read only once
             self._pipes[path] = documents.read_document(path)
@@ -60,7 +60,7 @@ class FileIndex:
         self._table.close()
 
     def _stamp(self, status: os.stat_result) -> str:
-        """ctime gives away a change that kept the size and put the old mtime back, as `cp -p` and rsync may."""
+        """Includes ctime, which reveals a change that kept the size and restored the mtime, as `cp -p` may."""
         return f"{self._version} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
@@ -79,7 +79,7 @@ def _read(path: str, key: bytes, stamp: str) -> Row:
 
 
 def _version() -> str:
-    """Covers the code that turns a file into a row."""
+    """A digest of the code and libraries that turn a file into a row."""
     sources = [*sorted(Path(documents.__file__).parent.glob("*.py")), Path(__file__)]
     sources += [Path(function.__code__.co_filename) for function in (decode, passages.terms, passages.term_ids)]
     libraries = [importlib.metadata.version(name) for name in _LIBRARIES]

@@ -1,4 +1,4 @@
-"""BM25 over passages, for documents that are seen once and not kept."""
+"""BM25 over passages, for a stream of documents whose text is not kept."""
 
 import zlib
 
@@ -16,22 +16,22 @@ def term_ids(text: str) -> np.ndarray:
 
 
 class PassageMatcher:
-    """Holds only the documents' lengths and where the query's terms are."""
+    """Scores documents for one query. It keeps only their lengths and the positions of the query's terms."""
 
     def __init__(self, query: str) -> None:
-        self._asked = np.unique(term_ids(query))
+        self._query_terms = np.unique(term_ids(query))
         self._lengths: list[int] = []
         self._positions: list[np.ndarray] = []
         self._terms: list[np.ndarray] = []
 
     def add(self, ids: np.ndarray) -> None:
-        positions = np.flatnonzero(np.isin(ids, self._asked, kind="sort"))
+        positions = np.flatnonzero(np.isin(ids, self._query_terms, kind="sort"))
         self._lengths.append(len(ids))
         self._positions.append(positions.astype(np.int32))
-        self._terms.append(np.searchsorted(self._asked, ids[positions]).astype(np.int32))
+        self._terms.append(np.searchsorted(self._query_terms, ids[positions]).astype(np.int32))
 
     def scores(self) -> np.ndarray:
-        """Of each document, in the order in which they were added. It is 0 without any of the query's terms."""
+        """Each document's score, in the order added. It is 0 for a document with none of the query's terms."""
         lengths = np.array(self._lengths)
         documents = np.repeat(np.arange(len(lengths)), [len(each) for each in self._positions])
         strides, matched = np.concatenate(self._positions) // STRIDE, np.concatenate(self._terms)
@@ -48,7 +48,7 @@ class PassageMatcher:
 
 
 def _bm25(texts: np.ndarray, matched: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Each text's score, given the text and the term of every occurrence of a query's term."""
+    """Each text's BM25 score. `texts` and `matched` have the text and the term of every occurrence of a query term."""
     width = matched.max(initial=0) + 1
     texts, matched, idf, saturation = bm25_factors(texts * width + matched, width, lengths)
     return np.bincount(texts, idf[matched] * saturation, len(lengths)).astype(float)

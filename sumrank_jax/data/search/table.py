@@ -1,4 +1,4 @@
-"""The index's SQLite file. It is only a cache: whatever goes wrong with it, a row is just missing."""
+"""The index's SQLite file. It is only a cache, so any database error counts as a miss."""
 
 import logging
 import sqlite3
@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-KEPT_DAYS = 30  # so the text of a deleted file doesn't stay for good
+KEPT_DAYS = 30  # so that a deleted file's text expires
 _COMMIT_SECONDS = 2
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;

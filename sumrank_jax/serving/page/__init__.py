@@ -45,7 +45,7 @@ def routes(settings: ApiSettings, needs_key: bool) -> APIRouter:
 
     @router.get("/page/example")
     async def example() -> dict[str, Any]:
-        """Pages of Python's reference manual, which every Python carries."""
+        """Pages of Python's reference manual, which ship with Python."""
         from pydoc_data.topics import topics
 
         documents = [{"name": name, "text": topics[topic]} for topic, name in _EXAMPLE_TOPICS.items()]

@@ -18,7 +18,7 @@ from sumrank_jax.cli import main
 from sumrank_jax.core.errors import RecipeError
 from sumrank_jax.data.formats.lines import write_jsonl, write_lines
 from sumrank_jax.data.formats.trec import read_run
-from sumrank_jax.experiments import meter, parts, trials
+from sumrank_jax.experiments import meter, parts, system_runner
 from sumrank_jax.experiments.datasets import sample
 from sumrank_jax.experiments.measures import HELD, SHARE, VERBATIM, WORDS
 from sumrank_jax.experiments.plan import Plan
@@ -78,7 +78,7 @@ def models(tmp_path, monkeypatch):
         return sum(len(batch) * (1 if name == "writer" else 10) for name in found for batch in found[name].batches)
 
     monkeypatch.setattr(LocalSettings, "build", lambda self: found[self.name])
-    for module in (meter, parts, trials):
+    for module in (meter, parts, system_runner):
         monkeypatch.setattr(module, "perf_counter", clock)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr(sys, "dont_write_bytecode", True)

@@ -1,4 +1,4 @@
-"""Writes annotated documents as a BEIR folder with an evidence.jsonl.
+"""Documents with the queries that were written about them, and their conversion to a BEIR folder.
 
 A query's one relevant document is the one that it was written about. A query asked of several documents is left out.
 """
@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sumrank_jax.data.formats.lines import write_jsonl, write_lines
+from sumrank_jax.data.formats.beir import write_beir
+from sumrank_jax.data.records import Document
 
 _SPLIT_NAMES = {"val": "dev", "validation": "dev"}
 
@@ -36,20 +37,16 @@ def write_folder(documents: Sequence[AnnotatedDocument], folder: Path) -> None:
     for document in documents:
         for index, query in enumerate(document.queries):
             asked_of[single_spaced(query.text).casefold()].setdefault(document.id, index)
-    queries, evidence, qrels = [], [], defaultdict(list)
+    queries, evidence, relevant = {}, [], defaultdict[str, dict[str, str]](dict)
     for document in documents:
         for index, query in enumerate(document.queries):
             id, text = f"{document.id}-q{index}", single_spaced(query.text)
             if asked_of[text.casefold()] != {document.id: index}:
                 continue
-            queries.append({"_id": id, "text": text})
+            queries[id] = text
             pair: dict[str, str | int] = {"query-id": id, "corpus-id": document.id}
             evidence += [pair | {"start": start, "end": end} for start, end in query.spans]
             if query.answer:
                 evidence.append(pair | {"kind": "answer", "text": query.answer})
-            qrels[_SPLIT_NAMES.get(query.split, query.split)].append(f"{id}\t{document.id}\t1")
-    write_jsonl(folder / "corpus.jsonl", ({"_id": d.id, "title": d.title, "text": d.text} for d in documents))
-    write_jsonl(folder / "queries.jsonl", queries)
-    write_jsonl(folder / "evidence.jsonl", evidence)
-    for split, lines in qrels.items():
-        write_lines(folder / "qrels" / f"{split}.tsv", ["query-id\tcorpus-id\tscore", *lines])
+            relevant[_SPLIT_NAMES.get(query.split, query.split)][id] = document.id
+    write_beir(folder, (Document(d.id, d.text, d.title) for d in documents), queries, relevant, evidence)

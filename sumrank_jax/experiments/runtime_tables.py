@@ -8,7 +8,7 @@ import numpy as np
 from sumrank_jax.experiments.formats import Cell, Number, Table
 from sumrank_jax.experiments.measures import OF_SUMMARIES
 from sumrank_jax.experiments.outcome import Cost
-from sumrank_jax.experiments.reranked import RETRIALS
+from sumrank_jax.experiments.reranked import RERUNS
 from sumrank_jax.experiments.results import Findings
 from sumrank_jax.experiments.settings import MEAN, SUMMARIZING
 
@@ -61,10 +61,10 @@ def rates(findings: Findings) -> Table:
 def stability(findings: Findings) -> Table:
     rows: list[list[Cell]] = []
     for row in findings.rerankers:
-        if retried := [each for each in findings.reranked(row) if each.retrials]:
-            cells: list[Cell] = [row.name, len(retried) // len(row.systems)]
-            for trial in RETRIALS:
-                tops = [(each.order[:STABLE_TOP], each.retrials[trial][:STABLE_TOP]) for each in retried]
+        if sampled := [each for each in findings.reranked(row) if each.reruns]:
+            cells: list[Cell] = [row.name, len(sampled) // len(row.systems)]
+            for rerun in RERUNS:
+                tops = [(each.order[:STABLE_TOP], each.reruns[rerun][:STABLE_TOP]) for each in sampled]
                 cells.append(_percent((len(set(old) - set(new)), len(old)) for old, new in tops))
                 cells.append(_percent((sum(map(int.__ne__, old, new)), len(old)) for old, new in tops))
             rows.append(cells)
