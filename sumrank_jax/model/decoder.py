@@ -15,7 +15,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.mask import COSTLY
-from sumrank_jax.model.projection import project
+from sumrank_jax.model.projection import project, project_int8
 from sumrank_jax.model.rope import Angles, rotate
 from sumrank_jax.model.runtime import on_cpu
 from sumrank_jax.model.sharding import constrain, shards
@@ -37,9 +37,14 @@ class Linear(nnx.Module):
     def __init__(self, source: str, shape: tuple[int, int], axes: tuple[str, str], layers: int, bias: bool = False):
         self.weight = parameter(f"{source}.weight", shape, axes, layers)  # [out, in]
         self.bias = parameter(f"{source}.bias", shape[:1], axes[:1], layers) if bias else None
+        self.scale: nnx.Param | None = None  # of each row, if the weight is int8
 
     def __call__(self, x: Array, dtype: jnp.dtype) -> Array:
-        y = project(x, self.weight[...], dtype, shards("mlp") > 1 or not on_cpu())
+        rounded = shards("mlp") > 1 or not on_cpu()
+        if self.scale is None:
+            y = project(x, self.weight[...], dtype, rounded)
+        else:
+            y = project_int8(x, self.weight[...], self.scale[...], dtype, rounded)
         return y if self.bias is None else y + self.bias[...]
 
 
@@ -118,7 +123,9 @@ class Decoder(nnx.Module):
 
     def multiplying_in(self, dtype: jnp.dtype) -> "Decoder":
         """The same arrays, with another type for matrix products."""
-        return jax.tree.unflatten(jax.tree.structure(Decoder(self.config, dtype, self.tokens)), jax.tree.leaves(self))
+        copy = jax.tree.map(lambda array: array, self)
+        copy.dtype = copy.layers.dtype = dtype
+        return copy
 
     @property
     def output_weight(self) -> nnx.Param:
@@ -172,4 +179,4 @@ def run_layers(
 
 def _rounded[M: nnx.Module](module: M, dtype: jnp.dtype) -> M:
     """So that float32 weights in training give exactly what their bfloat16 copy gives."""
-    return jax.tree.map(lambda weight: weight.astype(dtype), module)
+    return jax.tree.map(lambda weight: weight if weight.dtype == jnp.int8 else weight.astype(dtype), module)

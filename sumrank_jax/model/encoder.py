@@ -16,8 +16,9 @@ from sumrank_jax.model import hub, runtime, weights
 from sumrank_jax.model.bert import MATRIX_AXES, Bert, BertHead, Config, linear
 from sumrank_jax.model.encoder_batches import run_encoder
 from sumrank_jax.model.encoder_tokenizer import EncoderTokenizer, Row
+from sumrank_jax.model.int8 import to_int8
 from sumrank_jax.model.modernbert import ModernBert, ModernBertHead
-from sumrank_jax.model.precision import Precision, compute_dtype
+from sumrank_jax.model.precision import Precision, compute_dtype, has_fast_int8
 from sumrank_jax.model.sharding import MeshSettings
 
 _SUPPORTED = {
@@ -94,10 +95,13 @@ def load_encoder[Head: (Classifier, Embedder)](
     except KeyError as key:
         raise ModelError(f"{folder}: config.json has no {key}") from None
     placed = weights.place(shapes, jnp.float32, one_device())
-    if not exact:
+    if not exact and precision != "int8":
         placed = weights.map_parameters(lambda weight: _for_products(weight, dtype), placed)
     network = weights.fill(placed, tensors.reader_for(shapes, head.spare))
-    return EncoderModel(network, EncoderTokenizer(folder), f"{hub.folder_fingerprint(folder)}-{dtype}")
+    if precision == "int8" and not exact:
+        network.encoder = to_int8(network.encoder)
+    types = f"{dtype}-int8-{has_fast_int8()}" if precision == "int8" else dtype
+    return EncoderModel(network, EncoderTokenizer(folder), f"{hub.folder_fingerprint(folder)}-{types}")
 
 
 def one_device() -> Mesh:

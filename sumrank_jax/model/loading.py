@@ -18,8 +18,9 @@ from sumrank_jax.model.checkpoint import find_checkpoint
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.decoder import Decoder
 from sumrank_jax.model.forward import Weights
+from sumrank_jax.model.int8 import fill_int8, to_int8
 from sumrank_jax.model.lora import Adapter, LoraSettings
-from sumrank_jax.model.precision import Precision, compute_dtype, storage_dtype
+from sumrank_jax.model.precision import Precision, compute_dtype, has_fast_int8, storage_dtype
 from sumrank_jax.model.tokenizer import Tokenizer
 from sumrank_jax.model.weights import Tensors, fill, place, random_reader
 
@@ -55,8 +56,10 @@ def load_model(
     if (tokenizer := _TOKENIZERS.get((content, folder))) is None:
         tokenizer = _TOKENIZERS[content, folder] = Tokenizer(folder)
     identity = fingerprint(content, str(compute_dtype(precision)), str(storage_dtype(precision)), str(dtype))
+    identity = fingerprint(identity, "int8", has_fast_int8()) if precision == "int8" else identity
     if (decoder := _DECODERS.get((identity, mesh))) is None:
-        decoder = _DECODERS[identity, mesh] = read_weights(decoder_shapes(tokenizer, precision, dtype, mesh), name)
+        shapes = decoder_shapes(tokenizer, precision, dtype, mesh)
+        decoder = _DECODERS[identity, mesh] = read_weights(shapes, name, int8=precision == "int8")
     metadata = hub.read_json(folder, "sumrank.json", required=False)
     model = Model(Weights(decoder), tokenizer, mesh, precision, identity, metadata, name)
     return _adapt(model, adapter) if adapter else model
@@ -89,11 +92,12 @@ def _adapt(model: Model, name: str) -> Model:
     )
 
 
-def read_weights[M: nnx.Module](shapes: M, name: str) -> M:
+def read_weights[M: nnx.Module](shapes: M, name: str, int8: bool = False) -> M:
     folder = hub.locate(name)
     if folder != epath.Path(name) and (checkpoint := find_checkpoint(name)):
-        return checkpoint.restore(shapes)
+        return to_int8(checkpoint.restore(shapes)) if int8 else checkpoint.restore(shapes)
     if (seed := hub.read_json(folder, "config.json", required=False).get("random_seed")) is not None:
-        return fill(shapes, random_reader(seed))
-    # Some checkpoints also store a tied head, or the rotary frequencies.
-    return fill(shapes, Tensors(folder).reader_for(shapes, spare=("lm_head.weight", "rotary_emb.inv_freq")))
+        read = random_reader(seed)
+    else:  # some checkpoints also store a tied head, or the rotary frequencies
+        read = Tensors(folder).reader_for(shapes, spare=("lm_head.weight", "rotary_emb.inv_freq"))
+    return fill_int8(shapes, read) if int8 else fill(shapes, read)

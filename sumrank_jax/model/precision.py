@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-type Precision = Literal["auto", "bfloat16", "float32"]
+type FloatPrecision = Literal["auto", "bfloat16", "float32"]
+# With int8, the layers' matrices are held in 8 bits, and all else is as with auto.
+type Precision = Literal["auto", "bfloat16", "float32", "int8"]
 
 
 def storage_dtype(precision: Precision) -> jnp.dtype:
@@ -18,7 +20,7 @@ def storage_dtype(precision: Precision) -> jnp.dtype:
 
 def compute_dtype(precision: Precision) -> jnp.dtype:
     """The type of a matrix product's operands. Sums, norms and softmaxes are float32 regardless."""
-    if precision == "auto":
+    if precision in ("auto", "int8"):
         return jnp.dtype("bfloat16" if _has_fast_bfloat16() else "float32")
     return jnp.dtype(precision)
 
@@ -35,6 +37,16 @@ def product(subscripts: str, a: jax.Array, b: jax.Array, dtype: DTypeLike) -> ja
 def _has_fast_bfloat16() -> bool:
     device = jax.devices()[0]
     if device.platform == "cpu":
-        info = Path("/proc/cpuinfo")
-        return info.exists() and "bf16" in info.read_text()
+        return _cpu_has("bf16")
     return device.platform == "tpu" or float(getattr(device, "compute_capability", 0)) >= 8
+
+
+@functools.cache
+def has_fast_int8() -> bool:
+    """Only a CPU gains by rounding activations to int8 too. An accelerator widens the weights."""
+    return jax.default_backend() == "cpu" and _cpu_has("vnni")
+
+
+def _cpu_has(instructions: str) -> bool:
+    info = Path("/proc/cpuinfo")
+    return info.exists() and instructions in info.read_text()

@@ -1,13 +1,14 @@
 """Multiply by a weight matrix, with a backward pass that stays on the fast kernels."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from sumrank_jax.model.precision import product
+from sumrank_jax.model.precision import has_fast_int8, product
 from sumrank_jax.model.runtime import on_one_cpu
 
 
@@ -46,3 +47,17 @@ def _product(subscripts: str, a: Array, b: Array, dtype: DTypeLike, rounded: boo
 
 
 project.defvjp(_forward, _backward)
+
+
+def project_int8(x: Array, weight: Array, scale: Array, dtype: DTypeLike, rounded: bool = False) -> Array:
+    """`project` by a quantized weight, which has no backward pass."""
+    if not has_fast_int8():
+        return _product("bti,oi->bto", x, weight, dtype, rounded) * scale
+    values, scales = quantize(x.astype(jnp.float32))
+    return jnp.einsum("bti,oi->bto", values, weight, preferred_element_type=jnp.int32) * scales * scale
+
+
+def quantize(rows: Any) -> tuple[Any, Any]:
+    """A float32 array of NumPy's or JAX's as int8, with the scale [..., 1] of each row."""
+    scales = abs(rows).max(-1, keepdims=True) / 127 + 1e-30
+    return (rows * (1 / scales)).round().astype("int8"), scales

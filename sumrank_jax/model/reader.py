@@ -12,6 +12,7 @@ from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.model import hub
 from sumrank_jax.model.decoder import parameter
 from sumrank_jax.model.encoder import Classifier, EncoderModel, is_matrix, load_encoder, one_device
+from sumrank_jax.model.int8 import to_int8
 from sumrank_jax.model.loading import read_weights
 from sumrank_jax.model.precision import Precision, product
 from sumrank_jax.model.weights import map_parameters, parameters, place
@@ -75,7 +76,10 @@ def load_parts(name: str, precision: Precision) -> tuple[EncoderModel[Classifier
 def load_reader(name: str, precision: Precision) -> EncoderModel[Reader]:
     base, adapter = load_parts(name, precision)
     identity = fingerprint(base.fingerprint, hub.folder_fingerprint(hub.locate(name)))
-    return EncoderModel(merge(base.network, adapter), base.tokenizer, identity)
+    reader = merge(base.network, adapter)
+    if precision == "int8":
+        reader.classifier.encoder = to_int8(reader.classifier.encoder)
+    return EncoderModel(reader, base.tokenizer, identity)
 
 
 def _key(weight: nnx.Param) -> str:

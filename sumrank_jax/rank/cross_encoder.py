@@ -12,13 +12,14 @@ from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.data.languages import is_foreign, is_plainly_english
 from sumrank_jax.model import hub
 from sumrank_jax.model.encoder import Classifier, EncoderModel, load_encoder
+from sumrank_jax.model.precision import Precision
 from sumrank_jax.model.reader import is_reader, load_reader
 from sumrank_jax.rank.pointwise import PointwiseOptions, PointwiseRanker, Scorer
 
 
 class EncoderOptions(PointwiseOptions):
     model: str
-    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    dtype: Precision = "auto"
     # Text is foreign if the vocabulary knows a smaller share of its words, and it looks like another language.
     min_known_words: float = Field(default=0.7, ge=0, le=1)
     multilingual: str | None = None  # the model for foreign text, loaded at the first such text; else block matching

@@ -18,6 +18,7 @@ from sumrank_jax.model import hub
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.loading import Model, load_model, with_new_adapter
 from sumrank_jax.model.lora import LoraSettings
+from sumrank_jax.model.precision import FloatPrecision
 from sumrank_jax.model.sharding import MeshSettings
 from sumrank_jax.model.tokenizer import Tokenizer
 from sumrank_jax.rank.settings import RankerSettings
@@ -29,6 +30,7 @@ from sumrank_jax.training.trainer import Trainer
 
 class TrainableSettings(LocalSettings):
     mesh: MeshSettings = MeshSettings(fsdp=-1)  # over the devices of all hosts
+    dtype: FloatPrecision = "auto"
     lora: LoraSettings | None = None  # without it, all weights are trained
 
     @field_validator("mesh", mode="before")

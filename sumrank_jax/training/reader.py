@@ -22,7 +22,7 @@ from sumrank_jax.model import hub, runtime
 from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.encoder import Classifier, EncoderModel, load_encoder, one_device
 from sumrank_jax.model.encoder_batches import pad
-from sumrank_jax.model.precision import Precision
+from sumrank_jax.model.precision import FloatPrecision
 from sumrank_jax.model.reader import MARK, Reader, ReaderAdapter, is_reader, load_parts, merge
 from sumrank_jax.model.weights import fill, place, random_reader
 from sumrank_jax.training import hosts
@@ -39,7 +39,7 @@ _MAX_TOKENS = 256  # of a row in training; a block of ordinary text is far short
 
 class ReaderTraining(MarkingSettings):
     model: str = "cross-encoder/ms-marco-MiniLM-L6-v2"  # a cross-encoder, or a reader to go on from
-    dtype: Precision = "auto"
+    dtype: FloatPrecision = "auto"
     rank: PositiveInt = 16  # of LoRA, for a new reader
     alpha: PositiveFloat = 32
     match_weight: NonNegativeFloat = 6.0  # as the recipe that uses the reader has it
