@@ -26,6 +26,7 @@ from sumrank_jax.model.lora import Adapter
 from sumrank_jax.model.mask import MASKED
 from sumrank_jax.model.packing import Rows
 from sumrank_jax.model.paged_attention import PAGE, paged_attention
+from sumrank_jax.model.programs import stored_jit
 from sumrank_jax.model.rope import Angles
 from sumrank_jax.model.runtime import COMPILER_OPTIONS, on_one_cpu
 from sumrank_jax.model.sharding import constrain, per_shard, spec, where_divisible, without_fsdp
@@ -92,7 +93,7 @@ def stacks(weights: Weights) -> list[Stack]:
     return [jax.tree.unflatten(structure, view) for view in jax.device_put(views, leaves[0].sharding, may_alias=True)]
 
 
-@functools.partial(jax.jit, static_argnames="cache", compiler_options=COMPILER_OPTIONS)
+@stored_jit(static_argnames="cache", compiler_options=COMPILER_OPTIONS)
 def prefill(weights: Weights, rows: Rows, past: Past | None, cache: DTypeLike | None) -> tuple[Cache | None, Array]:
     hidden, kept = forward(weights, rows, past, cache)
     return kept, constrain(target_logprobs(weights.decoder, hidden, rows))
@@ -110,7 +111,7 @@ def step(
     return written, tokens, logprobs
 
 
-@jax.jit
+@stored_jit()
 def _begin(decoder: Decoder, tokens: Array, table: PageTable) -> tuple[Array, Angles, _Plan]:
     _, run, samples = tokens.shape
     plan = per_shard(functools.partial(_plan, run, samples), spec("batch"), spec("batch"))(table)
@@ -129,7 +130,7 @@ def _plan(run: int, samples: int, table: PageTable) -> _Plan:
     return _Plan(pages, owners, jnp.where(visible, 0, MASKED), steps, page, place % PAGE)
 
 
-@functools.partial(jax.jit, donate_argnames="cache")
+@stored_jit(donate_argnames="cache")
 def _run(stack: Stack, cache: Cache, x: Array, angles: Angles, plan: _Plan) -> tuple[Array, Cache]:
     heads = where_divisible("heads", cache[0].shape[2])
     pool, tokens = spec(None, "batch", heads), spec("batch", None, heads)
@@ -152,7 +153,7 @@ def _attend(cache: Cache, layer: Array, heads: tuple[Array, ...], plan: _Plan) -
     return (keys, values), paged_attention(heads[0], keys[read], values[read], plan.owners, plan.bias)
 
 
-@jax.jit
+@stored_jit()
 def _end(decoder: Decoder, x: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
     shape = choice.temperatures.shape
     tokens, logprobs = choose(decoder.logits(x).reshape(*shape, -1), choice, steps.reshape(shape))

@@ -1,6 +1,5 @@
 """Run an encoder over rows of any lengths, in few compiled shapes and with little padding."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,11 +11,12 @@ from sumrank_jax.core.progress import progress
 from sumrank_jax.model import runtime
 from sumrank_jax.model.buckets import bucket
 from sumrank_jax.model.encoder_tokenizer import Row
+from sumrank_jax.model.programs import stored_jit
 
 _BATCHES_IN_FLIGHT = 16
 
 
-@functools.partial(jax.jit, compiler_options=runtime.COMPILER_OPTIONS)
+@stored_jit(compiler_options=runtime.COMPILER_OPTIONS)
 def _forward(network: Any, tokens: jax.Array, segments: jax.Array, visible: jax.Array) -> jax.Array:
     return network(tokens, segments, visible)
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
@@ -15,6 +14,7 @@ from sumrank_jax.model.encoder import Classifier, EncoderModel, is_matrix, load_
 from sumrank_jax.model.int8 import to_int8
 from sumrank_jax.model.loading import read_weights
 from sumrank_jax.model.precision import Precision, product
+from sumrank_jax.model.programs import stored_jit
 from sumrank_jax.model.weights import map_parameters, parameters, place
 
 MARK = "reader"  # the key in sumrank.json by which a folder says that it holds one
@@ -55,7 +55,9 @@ class Reader(nnx.Module):
         return logits.at[:, 0].set(self.classifier.log_odds(states, visible))
 
 
-merge = jax.jit(Reader)
+@stored_jit()
+def merge(base: Classifier, adapter: ReaderAdapter) -> Reader:
+    return Reader(base, adapter)
 
 
 def is_reader(name: str) -> bool:
