@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from sumrank_jax.data.first_stage import FirstStage
 
 DEFAULT_DEPTH = 100
-DATA_HELP = "a BEIR folder, dl19 to dl23, msmarco, fairytaleqa, qmsum, squad, toy or an ir_datasets id"
+DATA_HELP = "a BEIR folder, dl19 to dl23, msmarco, fairytaleqa, qmsum, squad, trials, wice, toy or an ir_datasets id"
 
 
 def add_collection_options(parser: argparse.ArgumentParser) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 
+from sumrank_jax.cli._imports import heavy_imports
 from sumrank_jax.cli._options import Subparsers, add_command, add_recipe_options
 from sumrank_jax.cli._terminal import note
 
@@ -21,11 +22,12 @@ def register(subparsers: Subparsers) -> None:
 
 
 def run_api(arguments: argparse.Namespace) -> None:
-    from sumrank_jax.core.recipes import load_recipe
-    from sumrank_jax.pipeline import PipelineSettings
-    from sumrank_jax.serving.api import serve
-    from sumrank_jax.serving.settings import ServeSettings
-    from sumrank_jax.serving.sockets import claim
+    with heavy_imports():
+        from sumrank_jax.core.recipes import load_recipe
+        from sumrank_jax.pipeline import PipelineSettings
+        from sumrank_jax.serving.api import serve
+        from sumrank_jax.serving.settings import ServeSettings
+        from sumrank_jax.serving.sockets import claim
 
     pipeline = load_recipe(PipelineSettings, arguments.config, arguments.overrides)
     settings = load_recipe(ServeSettings, arguments.config, arguments.overrides, "serve").api
@@ -33,9 +35,10 @@ def run_api(arguments: argparse.Namespace) -> None:
 
 
 def run_jetstream(arguments: argparse.Namespace) -> None:
-    from sumrank_jax.serving.jetstream.hosted import Hosted
-    from sumrank_jax.serving.jetstream.server import serve
-    from sumrank_jax.serving.sockets import address_of, claim, is_loopback
+    with heavy_imports():
+        from sumrank_jax.serving.jetstream.hosted import Hosted
+        from sumrank_jax.serving.jetstream.server import serve
+        from sumrank_jax.serving.sockets import address_of, claim, is_loopback
 
     hosted = Hosted.load(arguments.config, arguments.overrides)
     bound = claim(arguments.host, hosted.port if arguments.port is None else arguments.port)

@@ -2,6 +2,7 @@
 
 import argparse
 
+from sumrank_jax.cli._imports import heavy_imports
 from sumrank_jax.cli._options import Subparsers, add_command, add_recipe_options, positive
 from sumrank_jax.core.errors import InputError
 
@@ -28,10 +29,11 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("give --output FOLDER, or --dry-run")
     if arguments.devices and not arguments.dry_run:
         raise InputError("--devices is for --dry-run: set train.policy.mesh to choose devices")
-    from etils import epath
+    with heavy_imports():
+        from etils import epath
 
-    from sumrank_jax.training import hosts
-    from sumrank_jax.training.run import Training, TrainSettings
+        from sumrank_jax.training import hosts
+        from sumrank_jax.training.run import Training, TrainSettings
 
     if arguments.distributed:
         hosts.connect()
