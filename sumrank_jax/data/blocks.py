@@ -4,6 +4,7 @@ import array
 import hashlib
 import itertools
 import re
+import string
 import threading
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -21,10 +22,13 @@ STOP_WORDS = frozenset(
     "this to was will with".split()
 )
 
-_LONGEST_WORD = 32
+_LONGEST_WORD = 48
 _REMEMBERED_WORDS = 1 << 18
 _REMEMBERED_CHARACTERS = 1 << 25  # their splits take about 80 MB
 _OVERHEAD = 400  # of a split, in characters
+# Without capitals and punctuation there are far fewer distinct words to look up.
+_PUNCTUATION = string.punctuation.replace("'", "").encode()
+_PLAIN = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION)).lower()
 _ASCII_WORD = re.compile("[a-z0-9]+")
 _RUN = re.compile(f"([{UNSPACED}]+)|([^ {UNSPACED}]+)")
 _ACCENT = re.compile("[\u0300-\u036f]")
@@ -57,18 +61,22 @@ def _chunk_terms(chunk: str) -> tuple[str, ...]:
     return tuple(found)
 
 
+def _chunk_hashes(chunk: bytes) -> bytes:
+    return array.array("q", map(hash, _chunk_terms(chunk.decode(errors="surrogatepass")))).tobytes()
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.stemmer = Stemmer.Stemmer("english", 0)  # threads can't share one
 
 
-class _ByWord[T](dict[str, T]):
+class _ByWord[Word: (str, bytes), T](dict[Word, T]):
     """Remembers a function of words. An LRU cache would spend more on its order than a lookup takes."""
 
-    def __init__(self, function: Callable[[str], T]) -> None:
+    def __init__(self, function: Callable[[Word], T]) -> None:
         self._function = function
 
-    def __missing__(self, chunk: str) -> T:
+    def __missing__(self, chunk: Word) -> T:
         found = self._function(chunk)
         if len(self) >= _REMEMBERED_WORDS:
             self.clear()
@@ -78,7 +86,7 @@ class _ByWord[T](dict[str, T]):
 
 
 _THREAD, _TERMS = _Thread(), _ByWord(_chunk_terms)
-_HASHES = _ByWord(lambda chunk: array.array("q", map(hash, _chunk_terms(chunk))).tobytes())
+_HASHES = _ByWord(_chunk_hashes)
 
 
 class BlockTerms(NamedTuple):
@@ -89,7 +97,8 @@ class BlockTerms(NamedTuple):
 
     @staticmethod
     def of(blocks: Iterable[str]) -> "BlockTerms":
-        packed = [b"".join(map(_HASHES.__getitem__, block.split())) for block in blocks]
+        plain = (block.encode(errors="surrogatepass").translate(_PLAIN) for block in blocks)
+        packed = [b"".join(map(_HASHES.__getitem__, block.split())) for block in plain]
         return BlockTerms(np.frombuffer(b"".join(packed), np.int64), np.fromiter(map(len, packed), int) // 8)
 
 

@@ -51,14 +51,13 @@ def _prose(text: str, start: int, end: int) -> Iterator[tuple[int, int, bool]]:
 
 def _wraps(raw: str, line: str, following: str, width: int, opening: str) -> bool:
     """Whether `following` goes on with `line`, which is `raw` without its indent, in a paragraph with this opening."""
-    if _BULLET.match(following) or _HEADING_OR_ROW.match(line[:_WIDEST]) or _HEADING_OR_ROW.match(following[:_WIDEST]):
-        return False
-    word = following.partition(" ")[0]
-    narrowest = _NARROWEST // 2 if unicodedata.east_asian_width(line[-1]) == "W" else _NARROWEST
-    is_full = narrowest <= width <= _WIDEST and len(raw) + len(word) >= 0.85 * width
-    is_open = line[-1].isalnum() or line[-1] == ","
+    is_full = width <= _WIDEST and len(raw) + len(following.partition(" ")[0]) >= 0.85 * width
+    is_full = is_full and width >= (_NARROWEST // 2 if unicodedata.east_asian_width(line[-1]) == "W" else _NARROWEST)
     if _LABEL.match(following):  # "2. ", "(b) " or a speaker's name, unless a sentence happens to wrap just before it
-        return is_full and is_open and not _LABEL.match(opening)
-    is_prose = max(len(line), len(following)) >= _NARROWEST
-    goes_on = (following[0].islower() and line[-1] not in ".!?") or bool(_UNFINISHED.search(line[-6:]))
-    return is_full or (is_prose and goes_on)
+        wraps = is_full and (line[-1].isalnum() or line[-1] == ",") and not _LABEL.match(opening)
+    else:
+        goes_on = (following[0].islower() and line[-1] not in ".!?") or bool(_UNFINISHED.search(line[-6:]))
+        wraps = is_full or (goes_on and max(len(line), len(following)) >= _NARROWEST)
+    return wraps and not (
+        _BULLET.match(following) or _HEADING_OR_ROW.match(line[:_WIDEST]) or _HEADING_OR_ROW.match(following[:_WIDEST])
+    )

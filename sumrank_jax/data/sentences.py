@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import sentencex
 
@@ -19,9 +19,12 @@ SENTENCE_WORDS = 160  # text that runs on for longer than this is split at a pau
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _WORD = rf"(?:[^\s{UNSPACED}]{{1,32}}+|\S)\s*+"
 _WORDS = re.compile(_WORD)
+_UNSPACED = re.compile(f"[{UNSPACED}]")
 _WINDOW = 4000  # characters
 _LONG_QUOTATION = 300  # characters; a shorter quotation or parenthesis stays in one piece
-_ENCLOSING = str.maketrans(dict.fromkeys("\"'()[]{}`\u2018\u2019\u201c\u201d\xab\xbb\u300c\u300d", "\u2060"))
+_ENCLOSING = re.compile("[\"'()[\\]{}`\u2018\u2019\u201c\u201d\xab\xbb\u300c\u300d]")
+_STOP = re.compile("[.!?]")
+_PLAIN_END = re.compile(r"(?<=[a-z\d)\]%]{3}[.!?]) [A-Z]")  # most are, and need no more checks
 _CLOSING = re.compile("[\"')\\]}\u2019\u201d\xbb\u300d]*+(?:\\[\\d+\\])*+")
 _ABBREVIATED = re.compile(r"(?:^|[\s.(])[^\W\d]{1,3}\.\Z")
 _TITLE = re.compile(r"\b(?:Mrs?|Ms|Dr|Prof|Hon)\.\Z")
@@ -32,7 +35,8 @@ _LAST_PAUSE = re.compile(r".*(?:[;:]\s|\n|\uff1b)|.*(?:,\s|[\uff0c\u3001])|.*\s"
 def count_words(text: str) -> int:
     """In text without spaces, a character counts as a word."""
     words = text.split()
-    return len(words) if text.isascii() and len(text) < 12 * len(words) else len(_WORDS.findall(text))
+    is_spaced = len(text) < 12 * len(words) and (text.isascii() or not _UNSPACED.search(text))
+    return len(words) if is_spaced else len(_WORDS.findall(text))
 
 
 def split_sentences(text: str) -> list[Span]:
@@ -40,7 +44,10 @@ def split_sentences(text: str) -> list[Span]:
     spans: list[Span] = []
     for start, end, is_code in paragraphs(text):
         for sentence in [(start, end)] if is_code else _sentences(text, start, end):
-            spans += _cut(text, sentence, SENTENCE_WORDS)
+            if sentence[1] - sentence[0] <= SENTENCE_WORDS:
+                spans.append(sentence)
+            else:
+                spans += (piece[:2] for piece in _cut(text, *sentence, SENTENCE_WORDS))
     return spans
 
 
@@ -49,8 +56,7 @@ def block_spans(text: str, words: int = BLOCK_WORDS, sentences: Sequence[Span] |
     blocks: list[Span] = []
     room = 0
     for sentence in split_sentences(text) if sentences is None else sentences:
-        for start, end in _cut(text, sentence, words):
-            size = count_words(text[start:end])
+        for start, end, size in _cut(text, *sentence, words):
             if size <= room and GAP not in text[blocks[-1][1] : start]:
                 blocks[-1], room = (blocks[-1][0], end), room - size
             else:
@@ -76,39 +82,43 @@ def quote(text: str, spans: Iterable[Span]) -> str:
     return "".join(pieces)
 
 
-def _sentences(text: str, start: int, end: int) -> Iterator[Span]:
+def _sentences(text: str, start: int, end: int) -> list[Span]:
     """Of one paragraph. The library splits no quotation, so it sees a long sentence again without the marks."""
     flat = text[start:end].replace("\r", " ").replace("\n", " ")
+    if flat.isascii() and not _STOP.search(flat, 0, len(flat) - 1):
+        return [(start, end)]
     cuts = [0]
-    for cut in _boundaries(flat):
-        if cut - (last := cuts[-1]) > _LONG_QUOTATION:
-            cuts += [last + inner for inner in _boundaries(flat[last:cut], _ENCLOSING)]
+    for cut in _boundaries(flat, flat):
+        last = cuts[-1]
+        if cut - last > _LONG_QUOTATION and _ENCLOSING.search(sentence := flat[last:cut]):
+            cuts += [last + inner for inner in _boundaries(sentence, _ENCLOSING.sub("\u2060", sentence))]
         else:
             cuts.append(cut)
-    return (_stripped(text, start + first, start + last) for first, last in itertools.pairwise(cuts))
+    return [_stripped(text, start + first, start + last) for first, last in itertools.pairwise(cuts)]
 
 
-def _boundaries(text: str, hidden: dict[int, str] | None = None) -> Iterator[int]:
-    """Where each sentence ends, and last of all where the text does."""
-    shown = text.translate(hidden) if hidden else text
-    last, end = 0, len(text.rstrip())
+def _boundaries(text: str, shown: str) -> list[int]:
+    """Where each sentence ends, and last of all where the text does. The library sees `shown` in place of `text`."""
+    cuts, last, end = [], 0, len(text.rstrip())
     for cut in _proposed(shown):
-        cut = _CLOSING.match(text, cut).end()  # type: ignore[union-attr]
-        if last < cut < end and _ends_sentence(text[max(last, cut - 32) : cut], text[cut : cut + 8]):
-            yield (last := cut)
-    yield len(text)
+        if cut - last < 16 or not _PLAIN_END.match(text, cut):
+            cut = _CLOSING.match(text, cut).end()  # type: ignore[union-attr]
+            if not (last < cut < end and _ends_sentence(text[max(last, cut - 32) : cut], text[cut : cut + 8])):
+                continue
+        cuts.append(last := cut)
+    return [*cuts, len(text)]
 
 
-def _proposed(text: str) -> Iterator[int]:
+def _proposed(text: str) -> list[int]:
     """The library's boundaries. Its time can grow with the square of a paragraph, so it sees a window at a time."""
-    start = 0
+    start, proposed = 0, []
     while start < len(text):
         found = sentencex.get_sentence_boundaries("en", text[start : start + _WINDOW])[:-1]
-        cuts = [start + each["start_index"] + len(each["text"].rstrip()) for each in found]
-        yield from cuts
+        proposed += (cuts := [start + each["start_index"] + len(each["text"].rstrip()) for each in found])
         # The next window takes up the unfinished sentence, unless that is most of this one.
         is_cut_short = start + _WINDOW < len(text) and cuts and cuts[-1] > start + _WINDOW // 4
         start = cuts[-1] if is_cut_short else start + _WINDOW
+    return proposed
 
 
 def _ends_sentence(before: str, after: str) -> bool:
@@ -120,19 +130,19 @@ def _ends_sentence(before: str, after: str) -> bool:
     return not (before.isspace() or _TITLE.search(before[-6:]) or (len(before) < 16 and _NUMBERING.fullmatch(before)))
 
 
-def _cut(text: str, span: Span, words: int) -> Iterator[Span]:
-    """Pieces of at most `words` words, each ending at the best pause in its last half."""
-    start, stop = span
-    if stop - start <= words or count_words(text[start:stop]) <= words:
-        yield span
-        return
+def _cut(text: str, start: int, stop: int, words: int) -> list[tuple[int, int, int]]:
+    """The start, end and size of pieces of at most `words` words, each ending at the best pause in its last half."""
+    if (size := count_words(text[start:stop])) <= words:
+        return [(start, stop, size)]
+    pieces = []
     longest = re.compile(f"(?:{_WORD}){{1,{words}}}+")
     while match := longest.search(text, start, stop):
         start, end = match.span()
         if end < stop and (pause := _LAST_PAUSE.match(text, (start + end) // 2, end)):
             end = pause.end()
-        yield _stripped(text, start, end)
+        pieces.append((*_stripped(text, start, end), count_words(text[start:end])))
         start = end
+    return pieces
 
 
 def _stripped(text: str, start: int, end: int) -> Span:
