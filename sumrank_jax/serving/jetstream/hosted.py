@@ -1,4 +1,4 @@
-"""Which model of a recipe a JetStream server hosts, and where that recipe's clients look for it."""
+"""The model of a recipe that a JetStream server hosts, and the port on which that recipe's clients expect it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

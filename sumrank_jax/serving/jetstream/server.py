@@ -1,4 +1,4 @@
-"""The gRPC server: warm before it listens, and drained before it ends."""
+"""The gRPC server. It compiles before it listens, and finishes accepted requests before it exits."""
 
 import asyncio
 import signal

@@ -21,8 +21,8 @@ _GATHER_SECONDS = 0.005  # a client's prompts arrive one by one, and should shar
 
 
 @contextmanager
-def _harmless_import() -> Iterator[None]:
-    """It imports TensorFlow and more for tokenizers and metrics that we don't use, and logs everything to stdout."""
+def _without_side_effects() -> Iterator[None]:
+    """Import JetStream without TensorFlow and its other unused dependencies, and undo its changes to logging."""
     unused = {"seqio", "seqio.vocabularies", "tiktoken", "tiktoken.load", "shortuuid"} - sys.modules.keys()
     root = logging.getLogger()
     level, handlers = root.level, root.handlers[:]
@@ -36,28 +36,28 @@ def _harmless_import() -> Iterator[None]:
             del sys.modules[name]
 
 
-with _harmless_import():
+with _without_side_effects():
     from jetstream.core import orchestrator
     from jetstream.core.proto import jetstream_pb2_grpc
     from jetstream.engine import engine_api
 
 
-# All that its detokenizer asks of a tokenizer. It would drop a stop token, so it knows none: `Written` ends requests.
+# A tokenizer for JetStream's detokenizer, which would drop any stop token that it knew. StepTokens ends the requests.
 NO_STOP_TOKENS = SimpleNamespace(stop_tokens=())
 
 
-class Written(engine_api.ResultTokens):
-    """Each slot's new tokens, and whether they are its last. JetStream's one rectangle would end a slot a step late."""
+class StepTokens(engine_api.ResultTokens):
+    """Each slot's new tokens, and whether they are its last. JetStream's own format would end a slot a step late."""
 
     @classmethod
-    def of(cls, slots: Mapping[int, tuple[Sequence[int], bool]]) -> "Written":
+    def of(cls, slots: Mapping[int, tuple[Sequence[int], bool]]) -> "StepTokens":
         return cls(slots, (0, 0), (0, 0), (0, 0), 1)
 
     @property
     def finished(self) -> list[int]:
         return [slot for slot, (_, done) in self.data.items() if done]
 
-    def convert_to_numpy(self) -> "Written":
+    def convert_to_numpy(self) -> "StepTokens":
         return self
 
     def get_result_at_slot(self, slot: int) -> Any:
@@ -69,13 +69,13 @@ class Written(engine_api.ResultTokens):
 class Driver(orchestrator.Driver):
     """JetStream's queues and detokenizing thread, with prefill and decoding in one loop of ours.
 
-    Its own two loops prefill one prompt at a time, prepend BOS, cut long prompts, know nothing of pages or cancelled
-    requests, and kill the process on any exception, which a race between them can raise.
+    JetStream's own two loops prefill one prompt at a time, prepend BOS, truncate long prompts, and ignore pages and
+    cancelled requests. They also kill the process on any exception, which a race between them can raise.
     """
 
     def __init__(self, engine: engine_api.Engine, max_queue: int) -> None:
         self.engine = engine
-        self._taken: dict[int, Any] = {}  # by position in their batch, the requests that have no slot yet
+        self._taken: dict[int, Any] = {}  # dequeued requests that have no slot yet, by index in their batch
         self._channels: dict[int, Any] = {}  # by slot
         super().__init__(generate_engines=[engine], interleaved_mode=True)
         self._prefill_backlog.maxsize = max_queue
@@ -86,7 +86,7 @@ class Driver(orchestrator.Driver):
             state = self.engine.init_decode_state()
             try:
                 return self._serve(state)
-            except Exception as error:  # such as a device out of memory: it costs the running requests only
+            except Exception as error:  # such as running out of memory; only the running requests fail
                 _LOG.exception("the engine failed, and starts afresh")
                 self._fail_all(BackendError(f"the engine failed: {error}"))
             del state
@@ -106,11 +106,11 @@ class Driver(orchestrator.Driver):
             if self._channels:
                 for slot in [slot for slot, channel in self._channels.items() if channel.cancelled()]:
                     self.engine.abandon(state, slot)
-                state, written = self.engine.generate(params, state)
-                self._report(written)
+                state, new_tokens = self.engine.generate(params, state)
+                self._report(new_tokens)
 
     def _arrivals(self) -> Iterator[tuple[int, Any] | None]:
-        """Prefilled requests by their key in `_taken`, and None whenever there is no other."""
+        """Yields (key in `_taken`, prefix) for each prefilled request, and None whenever no request is waiting."""
         while True:
             self._taken = dict(enumerate(self._take()))
             if not self._taken:
@@ -123,28 +123,28 @@ class Driver(orchestrator.Driver):
             del passes
 
     def _take(self) -> list[Any]:
-        """Waiting requests whose clients are still there. With nothing to decode, it waits for the first."""
+        """Dequeue a batch of requests that aren't cancelled. If nothing is being decoded, block until there is one."""
         taken: list[Any] = []
         with suppress(queue.Empty):
             while self.live and len(taken) < self.engine.prompts_at_once:
-                patience = _GATHER_SECONDS if taken else 0 if self._channels else None
-                if (request := self._prefill_backlog.get(timeout=patience)) and not request.return_channel.cancelled():
+                timeout = _GATHER_SECONDS if taken else 0 if self._channels else None
+                if (request := self._prefill_backlog.get(timeout=timeout)) and not request.return_channel.cancelled():
                     taken.append(request)
         return taken
 
-    def _report(self, written: Written) -> None:
-        self._detokenize_backlogs[0].put((0, written))
-        for slot in written.finished:
+    def _report(self, new_tokens: StepTokens) -> None:
+        self._detokenize_backlogs[0].put((0, new_tokens))
+        for slot in new_tokens.finished:
             del self._channels[slot]
 
     def _fail_all(self, error: BackendError) -> None:
         for channel in [*self._channels.values(), *(request.return_channel for request in self._taken.values())]:
             channel.set_exception(error)
-        self._report(Written.of(dict.fromkeys(self._channels, ((), True))))
+        self._report(StepTokens.of(dict.fromkeys(self._channels, ((), True))))
 
 
 class Orchestrator(orchestrator.LLMOrchestrator):
-    """Checks a request before it is queued, and does text mode's tokenizing itself: JetStream's splits characters."""
+    """Validates requests before they are queued. It handles text mode itself, since JetStream's splits characters."""
 
     def __init__(self, driver: Driver) -> None:
         super().__init__(driver)
@@ -152,7 +152,7 @@ class Orchestrator(orchestrator.LLMOrchestrator):
         self._identity = identity(self._model)
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        """In place of its server_lib, which listens on every interface."""
+        """Replaces JetStream's server_lib, which would listen on every interface."""
         jetstream_pb2_grpc.add_OrchestratorServicer_to_server(self, server)
 
     async def HealthCheck(self, request: Any, context: Any) -> Any:
@@ -181,7 +181,7 @@ class Orchestrator(orchestrator.LLMOrchestrator):
         if request.max_tokens < 1:
             raise InputError(f"max_tokens must be at least 1, not {request.max_tokens}")
         prompt = request.token_content.token_ids
-        if text := request.text_content.text:  # a whole prompt, so its control tokens count
+        if text := request.text_content.text:  # a whole prompt, so control tokens in it are parsed
             prompt = self._model.tokenizer.encode_layout(text.replace("\0", "\0nul\0"), {"nul": "\0"})
         if len(prompt) + request.max_tokens > self._context_length:
             raise InputError(

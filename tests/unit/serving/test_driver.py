@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import pytest
 
 from sumrank_jax.core.errors import BackendError
-from sumrank_jax.serving.jetstream.workarounds import NO_STOP_TOKENS, Driver, Written, orchestrator
+from sumrank_jax.serving.jetstream.workarounds import NO_STOP_TOKENS, Driver, StepTokens, orchestrator
 
 
 @pytest.mark.parametrize("stage", ["prefill_many", "insert", "generate"])
@@ -12,7 +12,7 @@ def test_a_failure_of_the_engine_costs_only_the_running_requests(stage):
     engine = Mock(max_concurrent_decodes=1, prompts_at_once=1)
     engine.build_tokenizer.return_value, engine.vacancy.return_value = NO_STOP_TOKENS, 0
     engine.prefill_many.side_effect = lambda requests: enumerate(requests)
-    engine.generate.return_value = None, Written.of({0: ([7, 8], True)})
+    engine.generate.return_value = None, StepTokens.of({0: ([7, 8], True)})
 
     async def decode(driver):
         channel = orchestrator.async_multifuture.AsyncMultifuture()
