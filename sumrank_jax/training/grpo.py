@@ -1,4 +1,4 @@
-"""Stage 3: GRPO, with the rank that a summary earns as its reward."""
+"""Stage 3: GRPO, where a summary is rewarded by how well its list is then ranked."""
 
 import functools
 import logging
@@ -32,7 +32,7 @@ from sumrank_jax.training.rollouts import Group, reinforce, roll_out, sampled_lo
 from sumrank_jax.training.scoring import Scored, report, start_scoring
 from sumrank_jax.training.trainer import PerToken, Trainer
 
-_FLAT_STEPS = 10  # in a row, after which a run is said to have no signal
+_FLAT_STEPS = 10  # after this many steps in a row with equal rewards in every group, a warning is logged
 
 
 class GrpoSettings(LoopSettings):
@@ -40,8 +40,9 @@ class GrpoSettings(LoopSettings):
     reward: RewardSettings = RewardRules()
     patience: Patience = Patience()
     rollouts: int = Field(8, ge=2)  # G
-    targets: Literal["both", "random"] = "both"  # of each list: a positive and a negative, or any one document
-    updates: PositiveInt = 2  # among which a step's lists are divided
+    # Which documents of a list the policy summarizes: a positive and a negative, or one at random.
+    targets: Literal["both", "random"] = "both"
+    updates: PositiveInt = 2  # optimizer updates in a step, each on a share of its lists
     temperature: PositiveFloat = 1.0
     epsilon: PositiveFloat | tuple[PositiveFloat, PositiveFloat] = 0.2
     beta: NonNegativeFloat = 0.001
@@ -49,9 +50,9 @@ class GrpoSettings(LoopSettings):
     refresh_background: bool = False  # at the start of every epoch after the first
     # The rest is not in the paper.
     ratio: Ratio = "token"
-    scale_rewards: bool = True  # divide advantages by their group's deviation
+    scale_rewards: bool = True  # divide advantages by their group's standard deviation
     dynamic_sampling: NonNegativeInt = 0  # the most extra batches sampled to replace groups whose rewards are equal
-    vary: bool = False  # the style of queries and text, and add near echoes
+    vary: bool = False  # augment the data: restyle queries and text, and insert distractors
     loss: OwnLossSettings | None = None
 
     @model_validator(mode="after")
@@ -74,7 +75,7 @@ class GrpoSettings(LoopSettings):
         return Grpo(self.epsilon, self.beta, self.temperature, self.ratio)
 
     def judge(self, queries: Queries) -> Judge | None:
-        """The reward's ranker, if it needs one. An error if the reward can't be had for these queries."""
+        """The reward's ranker, if it needs one. Raises if the reward can't be computed for these queries."""
         if any(isinstance(term, EvidenceTerm) for term in self.terms) and not queries.has_evidence:
             raise RecipeError("the reward has an `evidence` term, and no collection of train.data has evidence.jsonl")
         if not [term for term in self.terms if term.uses_ranker]:
@@ -137,7 +138,7 @@ class _Steps:
             references = [self._reference(groups) for groups, _ in started]  # while a remote ranker works
             parts = [wait() for _, wait in started]
             sampled = [scored for part in parts for scored in part]
-        # Every reward is in before the first update, so a failure leaves the weights at a step's boundary.
+        # All rewards arrive before the first update, so a ranker's failure never leaves a step half applied.
         updates = [self._update(part, reference) for part, reference in zip(parts, references, strict=True)]
         self._watch_signal(turn, sampled)
         metrics, samples = report(sampled)
@@ -150,7 +151,7 @@ class _Steps:
     def _sample(
         self, engine: Engine, draw: str, lists: Sequence[RankedList], indices: Sequence[int]
     ) -> tuple[list[Group], Callable[[], list[Scored]]]:
-        """The groups of these lists, and a function that waits for their rewards."""
+        """Sample a group for each target of these lists. Also returns a function that waits for their rewards."""
         settings, chosen, requests = self.settings, [], []
         for index in indices:
             listed, generator = lists[index], random.Random(f"{self.seed} {draw} {index}")
@@ -176,7 +177,7 @@ class _Steps:
     def _sample_until_rewards_differ(
         self, engine: Engine, turn: Turn, lists: Sequence[RankedList]
     ) -> tuple[list[Scored], list[Scored]]:
-        """DAPO's dynamic sampling: all groups that were sampled, and up to a batch of those that have a signal."""
+        """DAPO's dynamic sampling. Returns all sampled groups, and up to a batch of those whose rewards differ."""
         sampled = self._sample(engine, f"{turn.step}", lists, turn.indices)[1]()
         wanted = len(sampled)
         for extra in range(self.settings.dynamic_sampling):
@@ -188,7 +189,7 @@ class _Steps:
         return sampled, [scored for scored in sampled if scored.has_signal][:wanted]
 
     def _reference(self, groups: Sequence[Group]) -> PerToken:
-        """Where KL has no weight the sampler stands in, which saves a pass and a copy of the weights."""
+        """The reference policy's log-probabilities. With no KL term the sampler's are used, which saves a pass."""
         if self.reference is None:
             return sampled_logprobs(groups)
         families = [group.family for group in groups]

@@ -1,4 +1,4 @@
-"""The reader's data: blocks of a query's relevant document, with the sentences that answer, and blocks of others."""
+"""The reader's training data: blocks of a relevant document with their evidence marked, and negative blocks."""
 
 import random
 from collections.abc import Sequence
@@ -23,26 +23,26 @@ from sumrank_jax.training.datasets import Cache, Summaries, ensure_dataset, in_b
 from sumrank_jax.training.marked_sentences import marked_sentences
 from sumrank_jax.training.queries import Queries, Query
 
-_COMPETITORS = 6  # negatives come from this many of the first stage's best
+_COMPETITORS = 6  # negatives are drawn from this many of the first stage's top candidates
 
 
 class MarkingSettings(Settings):
-    teacher: SummarizerSettings | None = None  # its summary marks the sentences, where a collection marks none
+    teacher: SummarizerSettings | None = None  # its summary marks the evidence, where a collection has none
     queries: PositiveInt = 10_000
     block_words: PositiveInt = BLOCK_WORDS
-    other_blocks: NonNegativeInt = 2  # of the relevant document, beside the one with the evidence
-    negatives: NonNegativeInt = 2  # other documents, of which the best-matching block is taken
+    other_blocks: NonNegativeInt = 2  # further blocks of the relevant document, besides the one with the evidence
+    negatives: NonNegativeInt = 2  # other documents, each of which gives its best-matching block
 
 
 @dataclass(frozen=True)
 class MarkedBlocks:
-    """The first block has evidence. Those of the relevant document come before those of others."""
+    """One query's blocks: first the one with evidence, then others of the relevant document, then the negatives."""
 
     query: str
-    sentences: tuple[str, ...]  # of all blocks in turn
+    sentences: tuple[str, ...]  # of all blocks, concatenated
     marked: tuple[int, ...]  # for each sentence, 1 if it is evidence
     sizes: tuple[int, ...]  # each block's number of sentences
-    shares: tuple[float, ...]  # each block's match, in 0..1
+    shares: tuple[float, ...]  # each block's lexical match with the query, in 0..1
     relevant: int  # how many blocks are of the relevant document
 
 
@@ -76,7 +76,7 @@ def mark_blocks(
 
 
 def _taught(summary: str, document: Document) -> Annotation:
-    """A teacher's summary is an answer that may lie anywhere."""
+    """Treat a teacher's summary as an answer that may be anywhere in the document."""
     return Annotation() if not summary or is_bare_refusal(summary) else Annotation([(0, len(document.text))], [summary])
 
 

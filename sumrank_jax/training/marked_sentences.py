@@ -6,11 +6,14 @@ from sumrank_jax.data.blocks import terms
 from sumrank_jax.data.evidence import Annotation
 from sumrank_jax.data.sentences import Span
 
-_SHORTEST_EVIDENCE = 4  # terms; a marked passage's shorter sentences say too little
+_SHORTEST_EVIDENCE = 4  # in terms; shorter sentences of a marked passage say too little to count
 
 
 def marked_sentences(text: str, sentences: Sequence[Span], annotation: Annotation, shift: int = 0) -> set[Span]:
-    """Of the marked sentences, those that hold an answer or a part of one, or else the one most like an answer."""
+    """The sentences to label as evidence, among those that the annotation's spans cover.
+
+    With answers, these are the sentences that contain one or are part of one, or else share the most terms with them.
+    """
     marked = {
         (start, end): " ".join(text[start:end].casefold().split())
         for start, end in sentences

@@ -1,6 +1,6 @@
-"""What the policy reads of a document and what it may answer, in each mode, as in inference.
+"""Build the policy's prompts and targets for training, exactly as inference builds them in each mode.
 
-Datasets store an excerpt of each document, from which its prompt is made again exactly.
+Datasets store an excerpt of each document, from which the same prompt can be built again.
 """
 
 import itertools
@@ -24,18 +24,18 @@ from sumrank_jax.training.datasets import Cache
 from sumrank_jax.training.policy import PolicySettings
 from sumrank_jax.training.variations import near_echo, restyled, varied
 
-_MARK = "\x1f"  # on both sides of each sentence that may be quoted. No sentence has one, since it counts as space
+_MARK = "\x1f"  # delimits each quotable sentence. It counts as whitespace, so no sentence contains it
 
 
 @dataclass(frozen=True)
 class Task:
-    """One prompt, answered freely."""
+    """One prompt, whose answer is free text."""
 
     policy: PolicySettings
     request: Request
 
     def answer(self, summary: str) -> list[int]:
-        """The tokens that SFT teaches. A summary that is cut doesn't teach stopping there."""
+        """The target tokens for SFT. A truncated summary has no stop token, so that stopping there isn't learned."""
         tokenizer = self.policy.tokenizer
         return [*tokenizer.encode(summary), tokenizer.eos_id][: self.policy.max_tokens]
 
@@ -48,7 +48,7 @@ class Task:
 
 @dataclass(frozen=True)
 class QuotingTask(Task):
-    """An answer's tokens end as soon as its choice of sentences is certain."""
+    """One prompt, whose answer is a choice of sentences. Its tokens end as soon as they determine that choice."""
 
     document: Document
     offer: Offer
@@ -65,7 +65,7 @@ class QuotingTask(Task):
 
 
 class Prompter:
-    """For a policy that writes freely."""
+    """Makes excerpts and prompts for a policy that writes free text."""
 
     def __init__(self, policy: PolicySettings) -> None:
         self.policy, self._prompt = policy, policy.reader()
@@ -83,7 +83,7 @@ class Prompter:
         return [self._prompt.read(*pair) for pair in pairs]
 
     def document(self, excerpt: str) -> Document:
-        """Any summarizer sees in it what the policy does."""
+        """The excerpt as a Document, so that another summarizer can read just what the policy does."""
         return Document("", excerpt)
 
     def task(self, query: str, excerpt: str) -> Task:
@@ -96,7 +96,7 @@ class Prompter:
 
 
 class QuotingPrompter(Prompter):
-    """For a policy that chooses sentences. An excerpt has them between marks, so that it isn't split anew."""
+    """For a policy that quotes. Its excerpts delimit their sentences with _MARK, so that they aren't split again."""
 
     @property
     def fingerprint(self) -> str:
@@ -136,7 +136,7 @@ class QuotingPrompter(Prompter):
         return query, _MARK.join(pieces), " ".join(" ".join(quoted).split()) or summary
 
     def _read(self, lists: Sequence[Sequence[Pair]]) -> list[str]:
-        """As JSON, each list's excerpts by the shortlist's evidence."""
+        """For each list, the excerpts chosen by the shortlist ranker's evidence, as JSON."""
         assert self._shortlist
         given = [
             CandidateList(pairs[0][0], tuple(Candidate(index, document) for index, (_, document) in enumerate(pairs)))

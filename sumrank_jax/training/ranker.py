@@ -38,7 +38,7 @@ class OrderSettings(Settings):
     labels_first: bool = True  # a higher grade comes first, whatever the teacher says
     queries: PositiveInt = 10_000
     min_size: int = Field(2, ge=2)
-    max_size: int = Field(20, ge=2)  # sizes are even on a log scale, since short lists teach more for their cost
+    max_size: int = Field(20, ge=2)  # sizes are log-uniform, since short lists teach more for their cost
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -51,14 +51,14 @@ class DistillationSettings(OrderSettings):
     model: TrainableSettings
     prompt: ListwisePromptSettings = ListwisePromptSettings()
     discount: NonNegativeFloat = 1.0  # the loss on an answer's k-th identifier is multiplied by k ** -discount
-    vary: bool = False  # the style of queries and text
+    vary: bool = False  # augment the data: restyle queries and text
     sft: LoopSettings = LoopSettings()
 
     def orders(self) -> OrderSettings:
         return OrderSettings(**{key: getattr(self, key) for key in OrderSettings.model_fields})
 
     def reading(self) -> dict[str, Any]:
-        """The options of the `listwise` ranker that the trained model carries with it."""
+        """The options of the `listwise` ranker that are saved with the trained model."""
         return {"prompt": self.prompt.model_dump(mode="json")}
 
 
@@ -89,7 +89,7 @@ def train_ranker(
         return step
 
     def example(index: int, epoch: int) -> tuple[Family, np.ndarray]:
-        """Shuffled anew in each epoch, so that position tells nothing."""
+        """The passages are reshuffled in each epoch, so that their positions carry no signal."""
         ordered, generator = orders[index], random.Random(f"{seed} {epoch} {index}")
         shown = generator.sample(range(len(ordered.passages)), len(ordered.passages))
         if settings.vary:
@@ -121,7 +121,7 @@ def make_orders(
     teacher = Judge(settings.teacher.build(), Patience())
 
     def choose(query: Query) -> list[str]:
-        """In the first stage's order."""
+        """The documents of the query's list, in the first stage's order."""
         generator = random.Random(f"{seed} {query.id}")
         size = int(settings.min_size * ((settings.max_size + 1) / settings.min_size) ** generator.random())
         places = {id: place for place, id in enumerate(query.candidates)}

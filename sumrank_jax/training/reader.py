@@ -38,14 +38,14 @@ _MAX_TOKENS = 256  # of a row in training; a block of ordinary text is far short
 
 
 class ReaderTraining(MarkingSettings):
-    model: str = "cross-encoder/ms-marco-MiniLM-L6-v2"  # a cross-encoder, or a reader to go on from
+    model: str = "cross-encoder/ms-marco-MiniLM-L6-v2"  # a cross-encoder, or a reader to train further
     dtype: FloatPrecision = "auto"
     rank: PositiveInt = 16  # of LoRA, for a new reader
     alpha: PositiveFloat = 32
-    match_weight: NonNegativeFloat = 6.0  # as the recipe that uses the reader has it
+    match_weight: NonNegativeFloat = 6.0  # should equal that of the recipe that will use the reader
     rank_weight: NonNegativeFloat = 1.0
     anchor_weight: NonNegativeFloat = 0.03
-    vary: bool = True  # the style of queries and text, and add near echoes
+    vary: bool = True  # augment the data: restyle queries and text, and insert distractors
     sft: LoopSettings = LoopSettings(batch_size=8, learning_rate=5e-4, schedule="cosine", warmup=0.05)
 
     def marking(self) -> MarkingSettings:
@@ -58,7 +58,10 @@ class Example(NamedTuple):
 
 
 class ReaderLearner:
-    """A reader is small, so each host trains it on one device, and the hosts share out a step's queries."""
+    """Data-parallel training.
+
+    A reader is small, so each host holds it on one device and takes a share of the queries.
+    """
 
     def __init__(self, base: EncoderModel[Classifier], adapter: ReaderAdapter, settings: StepSettings, updates: int):
         self.base, self._settings, self._updates, self.tokens = base, settings, updates, 0
@@ -135,7 +138,7 @@ def example(
         if len(blocks) > 1 and (echo := near_echo(query, generator)):
             echoing = generator.randrange(1, len(blocks))
             blocks[echoing].insert(generator.randrange(len(blocks[echoing])), (f" {echo} ", 0))
-            anchored[echoing] = False  # the cross-encoder falls for it
+            anchored[echoing] = False  # the base model is fooled by the distractor, so don't anchor to it
     rows = base.tokenizer.pairs([(query, [sentence for sentence, _ in block]) for block in blocks])
     longest = max(len(row.tokens) for row in rows)
     length = min(bucket(longest, 32), max(_MAX_TOKENS, bucket(len(rows[0].tokens), 256)), base.tokenizer.max_tokens)
@@ -143,7 +146,7 @@ def example(
     for index, (row, block) in enumerate(zip(rows[: record.relevant], blocks, strict=False)):
         for (start, end), (_, is_evidence) in zip(itertools.pairwise(row.pieces), block, strict=True):
             candidate[index, start:end], marked[index, start:end] = True, is_evidence
-    if not marked.any():  # the evidence lies past the model's context, so there is none to find
+    if not marked.any():  # the evidence was truncated away, so make the evidence loss zero
         marked = candidate
     negative = (record.relevant <= np.arange(count)) & (np.arange(count) < len(blocks))
     offset = settings.match_weight * np.pad(np.float32(record.shares), (0, count - len(blocks)))

@@ -24,11 +24,11 @@ from sumrank_jax.training.trainer import Trainer
 
 
 class SftSettings(LoopSettings):
-    # None of these is in the paper. They let a small model learn from little data when to refuse.
+    # None of these is in the paper. They help a small model to learn when to refuse, from little data.
     first_token_weight: PositiveFloat = 1.0  # the first token decides whether to refuse, and where a copy starts
     paired: bool = False  # a batch holds whole queries, and only those with both a summary and a refusal
     from_ranker: bool = False  # start from the weights of the `ranker` stage
-    vary: bool = False  # the style of queries and text, and add near echoes
+    vary: bool = False  # augment the data: restyle queries and text, and insert distractors
     loss: OwnLossSettings | None = None
 
 
@@ -42,7 +42,7 @@ def sft(
     dev: Dev | None,
     seed: int,
 ) -> None:
-    """From the model that an earlier stage trained in `start`, or else from the policy's."""
+    """Fine-tune the model that an earlier stage left in `start`, or else the policy's named model."""
     prompter, loss = Prompter.of(policy), settings.loss.build() if settings.loss else CrossEntropy()
     groups = _by_query(lessons) if settings.paired else [[index] for index in range(len(lessons))]
 
@@ -64,7 +64,7 @@ def sft(
 
 
 def _by_query(lessons: Sequence[Lesson]) -> list[list[int]]:
-    """Side by side in a batch, a query's lessons leave its documents as the only thing that explains a refusal."""
+    """Group the lessons by query. Within a group only the document differs, so only it can explain a refusal."""
     refused: dict[str, dict[int, bool]] = defaultdict(dict)
     for index, lesson in enumerate(lessons):
         refused[lesson.query][index] = is_refusal(lesson.summary)
@@ -79,7 +79,7 @@ def example(lesson: Lesson, prompter: Prompter) -> Family:
 def imitate(
     trainer: Trainer, examples: Sequence[Family], first_token_weight: float = 1.0, loss: Loss | None = None
 ) -> dict[str, float]:
-    """One update towards each prompt's one continuation."""
+    """One SFT update. Each example is a prompt with one continuation."""
     weights = weights_of(examples, "token")
     for [weight] in weights:
         weight[np.flatnonzero(weight)[:1]] *= first_token_weight

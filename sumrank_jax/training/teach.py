@@ -42,7 +42,7 @@ class TeachSettings(Settings):
 @dataclass(frozen=True)
 class Lesson:
     query: str
-    document: str  # what the policy reads of it
+    document: str  # the excerpt that the policy reads
     summary: str
 
 
@@ -66,9 +66,9 @@ def teach(
         return ensure_dataset(folder, Lesson, fingerprint(lessons), lambda: lessons)
     if (chosen := settings.teacher) is None:
         raise RecipeError("train.teach needs a `teacher`, or a file of `examples`")
-    if isinstance(chosen, LLMSummarizerSettings):  # it gets the policy's prompt and length, unless it has its own
+    if isinstance(chosen, LLMSummarizerSettings):  # it inherits the policy's prompt and length, unless it sets its own
         shared = dict(policy.reading()) | {"refusal_probability": False}
-        if "constrain" not in chosen.model.abilities:  # what it writes is matched with the nearest sentences
+        if "constrain" not in chosen.model.abilities:  # its free text is later mapped to the nearest sentences
             shared["mode"] = "write"
         chosen = chosen.model_copy(update={k: v for k, v in shared.items() if k not in chosen.model_fields_set})
     teacher = chosen.build()
@@ -87,7 +87,7 @@ def teach(
         summaries = Summaries(cache.store(chosen), teacher)
 
         def write(batch: Sequence[tuple[Query, str]]) -> list[Lesson]:
-            # The teacher sees only what the policy will, or it would teach it to invent.
+            # The teacher sees only the policy's excerpt. Otherwise its summaries would teach the policy to hallucinate.
             excerpts = prompter.excerpts([(query.text, query.documents([id])[0]) for query, id in batch], cache)
             read = [
                 (query.text, excerpt, query.grade(id) >= 1, known(query, id, excerpt))
@@ -113,7 +113,7 @@ def teach(
 
 
 def _choose_pairs(queries: Queries, settings: TeachSettings) -> list[tuple[Query, str]]:
-    """Spread over as many queries as possible, with the share of negatives kept even if the data runs short."""
+    """Pairs from as many queries as possible. `negative_share` is kept even if that leaves fewer pairs."""
     share = settings.negative_share
     drawn = queries.draw(round(settings.pairs * max(share, 1 - share)), "teach")
 
@@ -127,4 +127,4 @@ def _choose_pairs(queries: Queries, settings: TeachSettings) -> list[tuple[Query
     positives, negatives = in_turns(q.positives for q in drawn), in_turns(q.negatives for q in drawn)
     total = min(settings.pairs, len(positives) / (1 - share), len(negatives) / share if share else settings.pairs)
     pairs = positives[: round(total * (1 - share))] + negatives[: round(total * share)]
-    return sorted(pairs, key=lambda pair: pair[0].text)  # a query's prompts share their start
+    return sorted(pairs, key=lambda pair: pair[0].text)  # a query's prompts share a prefix, so keep them together

@@ -26,11 +26,11 @@ from sumrank_jax.model.weights import map_parameters
 from sumrank_jax.training.losses import Loss, Terms
 from sumrank_jax.training.optimizer import Moments, OptimizerSettings
 
-type PerToken = Sequence[Sequence[np.ndarray]]  # for each family, an array for each continuation
+type PerToken = Sequence[Sequence[np.ndarray]]  # for each prompt, an array for each of its continuations
 
 
 class StepSettings(OptimizerSettings):
-    # These two trade time for memory, and leave the gradient as it is. By default they follow the device.
+    # These two trade time for memory, and don't change the gradient. Their defaults depend on the device.
     micro_batch_tokens: PositiveInt | None = None  # on each device, at once
     remat: bool | None = None  # recompute each layer in the backward pass
 
@@ -47,7 +47,7 @@ class State(NamedTuple):
 
 
 class Trainer:
-    """Trains the model's adapter if it has one, and else all its weights, in float32 and on a copy of its own."""
+    """Trains a float32 copy of the model's LoRA adapter, or of all its weights if it has none."""
 
     def __init__(self, model: Model, settings: StepSettings, updates: int) -> None:
         self._start, self._settings, self._updates = replace(model, weights=None), settings, updates  # type: ignore[arg-type]
@@ -57,14 +57,14 @@ class Trainer:
             trained = _copy(decoder if adapter is None else adapter, jnp.float32)
             count = jax.device_put(np.int32(0), jax.NamedSharding(model.mesh, jax.P()))
             self.state = State(trained, optax.ScaleByAdamState(count, zeros_like(trained), zeros_like(trained)))
-        self.tokens = 0  # that have been trained on by this process, shared ones once
+        self.tokens = 0  # trained on so far by this process, counting a shared prefix once
 
     @property
     def weights(self) -> Weights:
         return _weights(self.state.trained, self._frozen)
 
     def snapshot(self, dtype: DTypeLike | None = None) -> Model:
-        """The model as it is now, by default in the type that inference loads it in. A frozen base is not copied."""
+        """A copy of the current model, by default in inference's dtype. A frozen base is shared, not copied."""
         with jax.set_mesh(self._start.mesh):
             dtype = jnp.float32 if self._frozen is not None else dtype or storage_dtype(self._start.precision)
             return replace(self._start, weights=_weights(_copy(self.state.trained, dtype), self._frozen))
@@ -79,7 +79,10 @@ class Trainer:
         return found
 
     def gradients(self, loss: Loss, families: Sequence[Family], **columns: PerToken) -> tuple[Any, dict[str, float]]:
-        """The gradient and terms of `loss`, which takes each of `columns` as an array beside the log-probabilities."""
+        """The gradient and the terms of `loss`.
+
+        It gets each of `columns` as an array shaped like the log-probabilities.
+        """
         mesh, batches = self._start.mesh, list(self._batches(families))
 
         def run(share: Sequence[Batch]) -> tuple[Any, list[Terms]]:

@@ -1,4 +1,4 @@
-"""The ways in which people really write queries and text, so that a model doesn't learn one collection's style."""
+"""Data augmentation, so that a model doesn't overfit to one collection's style of queries and text."""
 
 import random
 import textwrap
@@ -13,7 +13,7 @@ _WORDY = (
     "{} A colleague asked me about it yesterday, and I would like to give a proper answer.",
 )
 _MARKUP = ("- {}", "* {}", "{number}. {}", "> {}", "**{}**", "| {number} | {} |")
-_ECHOES = 0.15  # the share of texts that get a near echo
+_ECHOES = 0.15  # the share of texts that get a distractor
 
 
 def varied(query: str, generator: random.Random) -> str:
@@ -44,7 +44,7 @@ def keywords(query: str) -> str:
 
 
 def near_echo(query: str, generator: random.Random) -> str | None:
-    """Now and then, a sentence with the query's words and no answer, too unlike it to be found as an echo."""
+    """Sometimes a distractor: a sentence with the query's words and no answer, which the echo filter would miss."""
     if generator.random() >= _ECHOES:
         return None
     words = keywords(query).split()
