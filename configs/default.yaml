@@ -5,8 +5,7 @@ shortlist:
     kind: reader
     multilingual: cross-encoder/mmarco-mMiniLMv2-L12-H384-v1
     blocks: 3
-    reread: 4
-    reread_blocks: 12
+    reread: [{top: 4, blocks: 12}]
     match_weight: 8
     softness: 2
     midpoint: 2

@@ -21,6 +21,11 @@ class Fusion(Settings):
     rank: NonNegativeFloat = 0.0  # times the log of its summary's rank
 
 
+def log_odds(candidate: Candidate) -> float:
+    """Of relevance, by the shortlist's ranker."""
+    return _logit(_own(candidate.of_document), 1e-15) if candidate.of_document else -math.inf
+
+
 def fused(candidates: Sequence[Candidate], fusion: Fusion, depth: int) -> Scored:
     """A candidate with no summary keeps its rank, and none counts as lower than the first past the shortlist."""
 
@@ -30,9 +35,9 @@ def fused(candidates: Sequence[Candidate], fusion: Fusion, depth: int) -> Scored
         refusal, rank = candidate.refusal_probability, depth + 1
         if candidate.of_summary or candidate.summary is None:
             rank = min((candidate.of_summary or candidate.of_document).rank, rank)
-        log_odds = _logit(_own(candidate.of_document), 1e-15) - fusion.rank * math.log(rank)
-        log_odds -= 0 if refusal is None else fusion.refusal * _logit(refusal, _SUREST_REFUSAL)
-        return 1 / (1 + math.exp(min(-log_odds, 700)))
+        total = log_odds(candidate) - fusion.rank * math.log(rank)
+        total -= 0 if refusal is None else fusion.refusal * _logit(refusal, _SUREST_REFUSAL)
+        return 1 / (1 + math.exp(min(-total, 700)))
 
     first = sorted(candidates, key=lambda each: each.of_document.rank if each.of_document else math.inf)
     return sorted(((candidate, score(candidate)) for candidate in first), key=lambda pair: -pair[1])

@@ -7,6 +7,7 @@ from sumrank_jax.core.errors import BackendError, RejectionError
 from sumrank_jax.data.records import Document, Evidence, ReadDocument
 from sumrank_jax.data.sentences import Span
 from sumrank_jax.pipeline.candidates import Candidate, CandidateList, Judgement
+from sumrank_jax.pipeline.scores import log_odds
 from sumrank_jax.rank.base import Order, Ranker, Reading, checked_orders
 from sumrank_jax.summarize.base import Summarizer, Summary, checked_summaries
 
@@ -106,15 +107,20 @@ class Top:
     depth: int
     stages: Sequence[Stage]
     skip_unreadable: bool = False
+    margin: float | None = None  # take only candidates within this many log-odds of the best, and never one alone
 
     def __call__(self, lists: Sequence[CandidateList]) -> list[CandidateList]:
-        heads = [replace(each, candidates=tuple(filter(self._takes, each.candidates[: self.depth]))) for each in lists]
+        heads = [replace(each, candidates=self._head(each.candidates[: self.depth])) for each in lists]
         for stage in self.stages:
             heads = stage(heads)
         return list(map(self._merged, lists, heads))
 
-    def _takes(self, candidate: Candidate) -> bool:
-        return not (candidate.is_blank or (self.skip_unreadable and candidate.unreadable))
+    def _head(self, candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
+        head = tuple(c for c in candidates if not (c.is_blank or (self.skip_unreadable and c.unreadable)))
+        if self.margin is None:
+            return head
+        close = tuple(c for c in head if log_odds(c) >= log_odds(candidates[0]) - self.margin)
+        return close if len(close) > 1 else ()
 
     def _merged(self, whole: CandidateList, head: CandidateList) -> CandidateList:
         if head.failure:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from etils import epath
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.recipes import load_recipe
@@ -31,6 +31,7 @@ class ShortlistSettings(Settings):
 
     ranker: RankerSettings
     depth: PositiveInt = 10
+    margin: NonNegativeFloat | None = None  # summarize only close calls: documents this few log-odds from the best
     fusion: scores.Fusion | None = None  # without it, the summaries alone order the shortlist
     skip_unreadable: bool = False  # summarize no document whose language the ranker can't read
 
@@ -102,7 +103,7 @@ class SumRank:
             return main
         settings = self.shortlist.settings
         read = Read(self.shortlist.ranker, "shortlist.ranker", self.max_unusable)
-        return [read, Top(settings.depth, main, settings.skip_unreadable)]
+        return [read, Top(settings.depth, main, settings.skip_unreadable, settings.margin)]
 
     def rank(self, query: str, documents: Iterable[str | Document], top_n: int | None = None) -> Ranking:
         """If a model's server fails or its answer is unusable, the ranking is the fallback's, and `degraded`."""

@@ -1,9 +1,10 @@
 """Rank by scoring each passage on its own: whole, or by the best of its blocks (MaxP)."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from sumrank_jax.rank.matching import Block, Match, Matched, match_passages
 
 # Where no model can read a block, its share of the best match stands for log-odds in this range.
 _UNREAD_LOG_ODDS = (-11.0, 9.0)
+_SHORT_BLOCKS = 4  # a passage with more is long
 _BLOCKS_AT_ONCE = 1024  # bounds the tokens in memory, and how long a server's other requests wait
 _BLOCK_WEIGHT = 0.5  # a sentence's score is a reader's logit for it, plus this much of its block's score
 
@@ -28,6 +30,9 @@ _BLOCK_WEIGHT = 0.5  # a sentence's score is a reader's logit for it, plus this 
 class Verdict(NamedTuple):
     score: float
     sentences: Sequence[float] | None = None  # a reader's logit for each
+
+
+_UNREAD = Verdict(_UNREAD_LOG_ODDS[0])
 
 
 class Scorer:
@@ -45,7 +50,7 @@ class Scorer:
         raise NotImplementedError
 
     def read(self, blocks: Sequence[Block]) -> list[Verdict]:
-        return [Verdict(score) for score in self.score([(block.query, block.text) for block in blocks])]
+        return [Verdict(float(score)) for score in self.score([(block.query, block.text) for block in blocks])]
 
     def reader_of(self, query: str, text: str) -> "Scorer | None":
         """The scorer that knows their language, if any does."""
@@ -58,20 +63,27 @@ class Scorer:
         return [(sentence.start, sentence.end) for sentence in tied]
 
 
+class Reread(Settings):
+    """A later round, which reads more blocks of the passages that have a chance."""
+
+    blocks: PositiveInt  # of each, in all
+    top: PositiveInt  # the passages with the best scores so far
+    above: float = math.inf  # and any other with a higher score than this
+
+
 class PointwiseOptions(Settings):
     blocks: PositiveInt | None = None  # score this many of a passage's best-matching blocks; by default, its head
     block_words: PositiveInt = BLOCK_WORDS
     match_weight: NonNegativeFloat = 0.0  # of block matching's score in 0..1, added to the model's
     softness: NonNegativeFloat = 0.0  # 0 takes the best block's score; more is a log-sum-exp at that temperature
-    # A second round reads this many blocks of the `reread` best passages.
-    reread_blocks: PositiveInt | None = None
-    reread: PositiveInt = 5
+    reread: tuple[Reread, ...] = ()
+    long_passages: PositiveInt | None = None  # read only this many long passages: those that match best
     # A passage's probability is the sigmoid of (score - midpoint) / spread.
     midpoint: float = 0.0
     spread: PositiveFloat = 1.0
 
 
-_LATER_OPTIONS = {"reread_blocks", "reread", "midpoint", "spread"}  # at their defaults, stored work stays valid
+_LATER_OPTIONS = {"reread", "long_passages", "midpoint", "spread"}  # at their defaults, stored work stays valid
 
 
 @dataclass
@@ -79,6 +91,8 @@ class _Passage:
     matched: Matched
     scorer: Scorer | None
     matches: list[Match]
+    block_scores: list[float] = field(default_factory=list)  # of the matches
+    score: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -93,18 +107,20 @@ class PointwiseRanker:
         return fingerprint(self.scorer.fingerprint, options | later)
 
     def rank(self, lists: Sequence[Passages]) -> list[Order]:
-        options, verdicts = self.options, dict[Block, Verdict]()
-        found = [self._passages(*listed) for listed in lists]
-        _read((passage for passages in found for passage in passages), verdicts)
-        if options.blocks and options.reread_blocks:
-            best = [
-                passages[index]
+        found, verdicts = [self._passages(*listed) for listed in lists], dict[Block, Verdict]()
+        _read([passage for passages in found for passage in self._worth_reading(passages)], verdicts)
+        self._score(itertools.chain(*found), verdicts)
+        for reread in self.options.reread if self.options.blocks else ():
+            chosen = [
+                passage
                 for passages in found
-                for index in best_first([self._score(each, verdicts) for each in passages])[: options.reread]
+                for place, passage in enumerate(sorted(passages, key=lambda each: -each.score))
+                if place < reread.top or passage.score > reread.above
             ]
-            for passage in best:
-                passage.matches = passage.matched.best(max(options.blocks, options.reread_blocks))
-            _read(best, verdicts)
+            for passage in chosen:
+                passage.matches = max(passage.matches, passage.matched.best(reread.blocks), key=len)
+            _read(chosen, verdicts)
+            self._score(chosen, verdicts)
         return [self._order(passages, verdicts) for passages in found]
 
     def _passages(self, query: str, texts: Sequence[str]) -> list[_Passage]:
@@ -115,22 +131,30 @@ class PointwiseRanker:
             passages.append(_Passage(matched, self.scorer.reader_of(*matches[0].block[:2]), matches))
         return passages
 
-    def _block_scores(self, passage: _Passage, verdicts: dict[Block, Verdict]) -> np.ndarray:
-        shares, priors = np.array([(match.share, match.prior) for match in passage.matches]).T
-        if passage.scorer is None:
-            return np.interp(shares, (0, 1), _UNREAD_LOG_ODDS) + priors
-        own = np.array([verdicts[match.block].score for match in passage.matches])
-        return own + self.options.match_weight * shares + priors
+    def _worth_reading(self, passages: list[_Passage]) -> list[_Passage]:
+        """Words decide what is read of a long passage anyway. They say nothing of one in another language."""
+        long = [each for each in passages if len(each.matched.blocks) > _SHORT_BLOCKS and each.scorer is self.scorer]
+        long.sort(key=lambda each: -max(match.share for match in each.matches))
+        skipped = set(map(id, long[self.options.long_passages or len(long) :]))
+        return [each for each in passages if id(each) not in skipped]
 
-    def _score(self, passage: _Passage, verdicts: dict[Block, Verdict]) -> float:
-        scores, softness = self._block_scores(passage, verdicts), self.options.softness
-        return float(softness * np.logaddexp.reduce(scores / softness) if softness and passage.scorer else scores.max())
+    def _score(self, passages: Iterable[_Passage], verdicts: dict[Block, Verdict]) -> None:
+        (least, most), softness = _UNREAD_LOG_ODDS, self.options.softness
+        for passage in passages:
+            weight = self.options.match_weight if passage.scorer else most - least
+            passage.block_scores = scores = [
+                verdicts.get(match.block, _UNREAD).score + weight * match.share + match.prior
+                for match in passage.matches
+            ]
+            passage.score = best = max(scores)
+            if softness and passage.scorer and math.isfinite(best):
+                passage.score += softness * math.log(sum(math.exp((score - best) / softness) for score in scores))
 
     def _order(self, passages: list[_Passage], verdicts: dict[Block, Verdict]) -> Order:
-        scores = [self._score(passage, verdicts) for passage in passages]
+        scores = [passage.score for passage in passages]
         indices, focus = best_first(scores), None
         if passages and len((best := passages[indices[0]]).matched.parts) > 1:
-            focus = best.matches[self._block_scores(best, verdicts).argmax()].block.query
+            focus = best.matches[best_first(best.block_scores)[0]].block.query
         log_odds = (np.array(scores) - self.options.midpoint) / self.options.spread
         return Order(
             tuple(indices),
@@ -142,14 +166,15 @@ class PointwiseRanker:
 
     def _reading(self, passage: _Passage, verdicts: dict[Block, Verdict]) -> Reading:
         """Of blocks that tie, the better match comes first."""
-        scores, block_scores = dict[Span, float](), self._block_scores(passage, verdicts)
-        for place, index in enumerate(best_first(block_scores)):
+        scores, scorer = dict[Span, float](), Scorer()
+        for place, index in enumerate(best_first(passage.block_scores)):
             match = passage.matches[index]
-            own = passage.scorer and verdicts[match.block].sentences
+            if own := verdicts.get(match.block, _UNREAD).sentences:
+                scorer = passage.scorer or scorer
             for span, score in zip(match.sentences, own or [0.0] * len(match.sentences), strict=False):
-                scores.setdefault(span, float(_BLOCK_WEIGHT * block_scores[index] + score) - 1e-9 * place)
+                scores.setdefault(span, _BLOCK_WEIGHT * passage.block_scores[index] + score - 1e-9 * place)
         evidence = tuple(Evidence(*span, score) for span, score in sorted(scores.items()))
-        quotes = (passage.scorer or Scorer()).quotes(passage.matched.text, evidence) if evidence else ()
+        quotes = scorer.quotes(passage.matched.text, evidence) if evidence else ()
         return Reading(evidence, tuple(quotes), unreadable=passage.scorer is not self.scorer)
 
 
