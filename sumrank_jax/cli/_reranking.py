@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sumrank_jax.core.code import code_of
+from sumrank_jax.core.code import Code, code_of
 from sumrank_jax.core.errors import InputError
-from sumrank_jax.core.files import absolute, cache_folder
+from sumrank_jax.core.files import absolute, cache_folder, cached_text
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.locks import locked
 from sumrank_jax.core.progress import progress
@@ -22,6 +22,7 @@ from sumrank_jax.data.formats.lines import is_stream, link_target, write_lines
 from sumrank_jax.data.formats.rank_llm import RerankRequest, read_requests
 from sumrank_jax.data.formats.trec import check_run_ids, run_lines
 from sumrank_jax.data.records import Document
+from sumrank_jax.model.programs import PACKAGE_SOURCE
 from sumrank_jax.pipeline import PipelineSettings, SumRank
 from sumrank_jax.pipeline.request import check_request
 from sumrank_jax.summarize.base import pair_key
@@ -77,7 +78,7 @@ def rerank(settings: PipelineSettings, jobs: Jobs, output: str, batch: int, summ
             count, digest = _check(jobs())
             store = _claim(output, stack)
             pipeline = settings.build()
-            made_by = fingerprint(pipeline.fingerprint, code_of(settings), summaries)
+            made_by = fingerprint(pipeline.fingerprint, _code(settings), summaries)
         if len(set(hosts.gather((digest, made_by, batch)))) > 1:
             raise InputError("the hosts differ in their input, recipe, weights or code: give them all the same")
         reranking = _Reranking(pipeline, made_by, summaries, store)
@@ -86,6 +87,16 @@ def rerank(settings: PipelineSettings, jobs: Jobs, output: str, batch: int, summ
                 reranking.rank(batches)
                 bar.update(sum(map(len, batches)))
         hosts.on_leader(lambda: reranking.write(jobs(), output))
+
+
+def _code(settings: PipelineSettings) -> Code:
+    """Parsing the source takes a third of a second, so the result is kept for as long as it names only our files."""
+
+    def is_ours(text: str) -> bool:
+        return all(file.startswith("sumrank_jax/") for file in json.loads(text))
+
+    key = fingerprint(PACKAGE_SOURCE, settings)
+    return json.loads(cached_text(f"code/{key}", lambda: json.dumps(code_of(settings)), is_ours))
 
 
 def _claim(output: str, stack: ExitStack) -> Store[list[_Hit]]:

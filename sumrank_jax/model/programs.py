@@ -29,13 +29,14 @@ import jax
 import jaxlib
 import numpy as np
 from jax._src import core
+from jax._src.export import _export as jax_export
 
 from sumrank_jax.core.files import atomic_path, cache_folder
 
 _PACKAGE = Path(__file__).parents[1]
 _KEYED = {_PACKAGE.name, "flax", "jax", "jaxlib", "numpy", "ml_dtypes", *sys.stdlib_module_names}
 # Read at import, since a file that is edited after that is not the code that runs.
-_SOURCE = [hashlib.sha256(file.read_bytes()).digest() for file in sorted(_PACKAGE.rglob("[!.]*.py"))]
+PACKAGE_SOURCE = [hashlib.sha256(file.read_bytes()).hexdigest() for file in sorted(_PACKAGE.rglob("[!.]*.py"))]
 
 
 def stored_jit(*, static_argnames: str | tuple[str, ...] = (), **options: Any) -> Callable[[Any], Any]:
@@ -89,6 +90,8 @@ def _read(file: Path) -> jax.export.Exported | None:
 def _export(function: Callable[..., Any], types: list[Any], file: Path) -> jax.export.Exported | None:
     try:
         program = dataclasses.replace(jax.export.export(jax.jit(function))(*types), _get_vjp=None)
+        if b"lapack_" not in program.mlir_module_serialized:
+            program = dataclasses.replace(program, platforms=_WithoutLapack(program.platforms))
         entry = zlib.compress(pickle.dumps(program))
     except Exception:  # JAX can't export every kernel. The caller meets an error of the function's own again.
         return None
@@ -105,7 +108,7 @@ def _key(*call: Any) -> str | None:
     pickler = _KeyPickler(content := io.BytesIO())
     pickler.fast = True  # no memo, with which the bytes would depend on which equal objects are the same object
     try:
-        pickler.dump((_SOURCE, _platform(), context, call))
+        pickler.dump((PACKAGE_SOURCE, _platform(), context, call))
     except (pickle.PicklingError, TypeError, ValueError, AttributeError):
         return None
     return hashlib.sha256(content.getvalue()).hexdigest()
@@ -126,3 +129,15 @@ class _KeyPickler(pickle.Pickler):
         if isinstance(value, type | FunctionType) and value.__module__.partition(".")[0] not in _KEYED:
             raise pickle.PicklingError(f"the key doesn't cover {value}")
         return NotImplemented
+
+
+class _WithoutLapack(tuple[str, ...]):
+    """The platforms of a program that calls no LAPACK routine. For any other, JAX takes 0.2 s to import SciPy's."""
+
+
+def _load_lapack(platforms: tuple[str, ...], load: Any = jax_export._ensure_backends_initialized) -> None:
+    if not isinstance(platforms, _WithoutLapack):
+        load(platforms)
+
+
+jax_export._ensure_backends_initialized = _load_lapack

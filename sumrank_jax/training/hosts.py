@@ -9,7 +9,6 @@ from concurrent.futures import Executor, Future, wait
 from contextlib import contextmanager
 from typing import Any
 
-import fsspec.config
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
@@ -43,6 +42,8 @@ def connect() -> None:
 
 def list_buckets_afresh() -> None:
     """By default a bucket's listings are cached, so one host wouldn't see the checkpoint that another wrote."""
+    import fsspec.config
+
     os.environ.setdefault("EPATH_USE_TF", "false")  # TensorFlow's client has caches of its own
     for protocol in ("gcs", "s3"):
         fsspec.config.conf.setdefault(protocol, {})["use_listings_cache"] = False

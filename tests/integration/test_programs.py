@@ -27,7 +27,7 @@ def toy(pair, power=1):
 """
 
 CALLS = """
-import os, shutil, typing, jax, jax.numpy as jnp, numpy as np
+import os, shutil, sys, typing, jax, jax.numpy as jnp, numpy as np
 from sumrank_jax.core.files import cache_folder
 from sumrank_jax.toy import Pair, toy, traces
 
@@ -57,6 +57,7 @@ assert traced(kind=own) and traced(kind=own)
 assert jax.grad(lambda x: toy(Pair(x, None), 2).x)(3.0) == 6
 toy(Pair(donated := jnp.ones(4), None))
 assert donated.is_deleted()
+assert "scipy.linalg" not in sys.modules
 
 shutil.rmtree(entry.parent)  # a folder that not even root can write to
 entry.parent.touch()
