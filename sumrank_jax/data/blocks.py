@@ -33,7 +33,7 @@ _ASCII_WORD = re.compile("[a-z0-9]+")
 _RUN = re.compile(f"([{UNSPACED}]+)|([^ {UNSPACED}]+)")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _CLITIC = re.compile(r"['\u2019](?:s|t|d|m|ll|re|ve)\b")
-_K1, _B = 0.9, 0.4
+K1, B = 0.9, 0.4  # BM25's parameters
 
 
 def terms(text: str) -> list[str]:
@@ -133,7 +133,7 @@ def bm25_factors(cells: np.ndarray, width: int, lengths: np.ndarray) -> tuple[np
     texts, matched = np.divmod(distinct, width)
     frequency = np.bincount(matched, minlength=width)
     idf = np.log1p((len(lengths) - frequency + 0.5) / (frequency + 0.5))
-    saturation = counts / (counts + _K1 * (1 - _B + _B * lengths[texts] / max(lengths.mean(), 1)))
+    saturation = counts / (counts + K1 * (1 - B + B * lengths[texts] / max(lengths.mean(), 1)))
     return texts, matched, idf, saturation
 
 

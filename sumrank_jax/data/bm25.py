@@ -12,10 +12,9 @@ from types import ModuleType
 import numpy as np
 
 from sumrank_jax.core.progress import progress
-from sumrank_jax.data.blocks import terms
+from sumrank_jax.data.blocks import K1, B, terms
 from sumrank_jax.data.records import Document, Run
 
-K1, B = 0.9, 0.4
 _OTHER = 0  # the id of every term that is in no query
 
 

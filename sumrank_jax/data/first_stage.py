@@ -10,6 +10,7 @@ from sumrank_jax.core.errors import InputError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.settings import Settings
 from sumrank_jax.data import bm25, lucene
+from sumrank_jax.data.blocks import K1, B
 from sumrank_jax.data.collection import Collection
 from sumrank_jax.data.formats.trec import read_run
 from sumrank_jax.data.query_ids import match_queries
@@ -17,8 +18,8 @@ from sumrank_jax.data.records import Run
 
 
 class _Bm25(Settings):
-    k1: float = Field(default=bm25.K1, ge=0)
-    b: float = Field(default=bm25.B, ge=0, le=1)
+    k1: float = Field(default=K1, ge=0)
+    b: float = Field(default=B, ge=0, le=1)
 
     @property
     def fingerprint(self) -> str:

@@ -53,7 +53,7 @@ def _rumours(name: str, generator: random.Random) -> tuple[_Documents, dict[str,
 
 def _write(writer: _Writer, folder: Path, marked: bool = False) -> None:
     """A BEIR folder, with a query for each person and verb. If `marked`, each query's answer is its evidence."""
-    generator, documents, queries, relevant = random.Random(0), [], {}, dict[str, dict[str, str]]()
+    generator, documents, queries, relevant = random.Random(0), [], dict[str, str](), dict[str, dict[str, str]]()
     for split, names in _SPLITS.items():
         for name in names:
             texts, answers = writer(name, generator)
