@@ -172,7 +172,7 @@ def run_layers(
     kept = None if remat else jax.checkpoint_policies.save_only_these_names(COSTLY)
     body = jax.checkpoint(run, prevent_cse=False, policy=kept)
     (x, carry), outputs = jax.lax.scan(
-        body, (x, carry), (jnp.arange(count), layers, adapter), unroll=int(__import__("os").environ.get("UNROLL", 1))
+        body, (x, carry), (jnp.arange(count), layers, adapter), unroll=int(__import__("os").environ.get("SUMRANK_UNROLL", 1))
     )
     return x, carry, outputs
 
