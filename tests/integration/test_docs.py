@@ -84,7 +84,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="module", autouse=True)
 def quick_pipelines():
     """To save time, a reader scores one block of each document, and the LLM stages after a shortlist are left out."""
-    one_block = ["ranker={blocks: 1, reread_blocks: null, multilingual: null}"]
+    one_block = ["ranker={blocks: 1, reread: [], multilingual: null}"]
     reader, build = load_recipe(PipelineSettings, "reader", one_block), functools.cache(PipelineSettings.build)
 
     def quick(settings):
@@ -132,14 +132,25 @@ def test_commands_and_recipes_are_valid(page, folder):
         check_recipe("default", [override])
 
 
-def test_every_setting_is_documented():
-    def fields(kind):
-        own = {(kind.__name__, name) for name in kind.model_fields if kind.__module__.startswith("sumrank_jax.")}
-        return own.union(*map(fields, kind.__subclasses__()))
+def setting_names(kind=Settings):
+    own = set(kind.model_fields) if kind.__module__.startswith("sumrank_jax.") else set()
+    return own.union(*map(setting_names, kind.__subclasses__()))
 
+
+def test_every_setting_is_documented():
     code = " ".join(code for page in MANUAL for code in re.findall(r"`([^`\n]+)`", prose(page)))
-    named = set(re.findall(r"\w+", code))
-    assert not sorted((kind, name) for kind, name in fields(Settings) if name not in named)
+    assert not setting_names() - set(re.findall(r"\w+", code))
+
+
+def test_tables_of_defaults_list_only_real_settings():
+    listed = set()
+    for page in sorted(set(MANUAL) - {"docs/integrations.md"}):  # that page lists constructors' arguments
+        for table in re.findall(r"(?:^\|.*\n)+", prose(page), re.MULTILINE):
+            header, _, *rows = ([cell.strip() for cell in row.split("|")] for row in table.splitlines())
+            if "default" in header:
+                keys = " ".join(row[header.index("default") - 1] for row in rows)
+                listed.update(name for key in re.findall(r"`([\w.]+)`", keys) for name in key.split("."))
+    assert listed and not listed - setting_names()
 
 
 def run_python(page, **names):
