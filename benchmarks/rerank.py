@@ -3,7 +3,7 @@
 usage: python benchmarks/rerank.py RECIPE LISTS.jsonl [--set KEY=VALUE]... [--background WORDS]
 
 A line of LISTS.jsonl is {"query": ..., "documents": [text, ...], "relevant": position or null}. The first two lists are
-warm-up. Prints the median seconds for a list, the encoder's tokens a second, nDCG@10 and the peak of memory.
+warm-up. Prints the median and mean seconds for a list, the encoder's tokens a second, nDCG@10 and the peak of memory.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from pydoc_data.topics import topics
 from workload import peak_gib, timed
 
 from sumrank_jax import SumRank
+from sumrank_jax.data.blocks import split_text
 from sumrank_jax.model import encoder
 
 WARM_UP = 2
@@ -47,6 +48,7 @@ def main():
     for number, row in enumerate(map(json.loads, options.lists.read_text().splitlines())):
         if number == WARM_UP:
             totals.clear()
+        split_text.cache_clear()  # the lists may share documents, and a peer would split them again
         query = f"{background}\n\n{row['query']}".strip()
         ranking, spent = timed(lambda: ranker.rank(query, row["documents"]))  # noqa: B023
         top = [hit.index for hit in ranking[:10]]
@@ -54,6 +56,7 @@ def main():
         gains.append(1 / math.log2(top.index(row["relevant"]) + 2) if row["relevant"] in top else 0)
     figures = {
         "seconds": round(statistics.median(seconds[WARM_UP:]), 3),
+        "mean_seconds": round(statistics.fmean(seconds[WARM_UP:]), 3),
         "tokens_per_second": round(totals["tokens"] / totals["seconds"]) if totals else None,
         "ndcg": round(statistics.fmean(gains[WARM_UP:]), 3),
         "peak_gib": peak_gib(),

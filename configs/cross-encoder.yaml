@@ -6,7 +6,11 @@ summarizer:
 ranker:
   kind: cross-encoder
   model: cross-encoder/ms-marco-MiniLM-L6-v2
-  blocks: 4
+  dtype: int8
+  blocks: 1
+  reread:
+    - {blocks: 2, within: 10, above: 0}
+    - {blocks: 4, within: 6, above: 2}
   match_weight: 6
   softness: 2
 fallback:

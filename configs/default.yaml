@@ -4,14 +4,19 @@ shortlist:
   ranker:
     kind: reader
     multilingual: cross-encoder/mmarco-mMiniLMv2-L12-H384-v1
-    blocks: 3
-    reread: [{top: 4, blocks: 12}]
+    dtype: int8
+    blocks: 1
+    reread:
+      - {blocks: 3, within: 10, above: 2}
+      - {blocks: 12, within: 4, above: 6, top: 4}
+    long_passages: 100
     match_weight: 8
     softness: 2
     midpoint: 2
     spread: 2
     summary_words: 70
   depth: 4
+  margin: 1
   fusion: {refusal: 0.125, rank: 0.25}
   skip_unreadable: true
 summarizer:

@@ -4,8 +4,12 @@ summarizer: {kind: whole}
 ranker:
   kind: reader
   multilingual: cross-encoder/mmarco-mMiniLMv2-L12-H384-v1
-  blocks: 3
-  reread: [{top: 4, blocks: 12}]
+  dtype: int8
+  blocks: 1
+  reread:
+    - {blocks: 3, within: 10, above: 2}
+    - {blocks: 12, within: 4, above: 6, top: 4}
+  long_passages: 100
   match_weight: 8
   softness: 2
   midpoint: 2

@@ -67,8 +67,13 @@ class Reread(Settings):
     """A later round, which reads more blocks of the passages that have a chance."""
 
     blocks: PositiveInt  # of each, in all
-    top: PositiveInt  # the passages with the best scores so far
-    above: float = math.inf  # and any other with a higher score than this
+    within: NonNegativeFloat  # a passage has a chance if its score so far is this close to the best
+    above: float = math.inf  # or is higher than this
+    top: PositiveInt | None = None  # at most this many are reread
+
+    def choose(self, passages: Sequence["_Passage"]) -> list["_Passage"]:
+        ranked = sorted(passages, key=lambda each: -each.score)[: self.top]
+        return [each for each in ranked if each.score >= min(ranked[0].score - self.within, self.above)]
 
 
 class PointwiseOptions(Settings):
@@ -111,12 +116,7 @@ class PointwiseRanker:
         _read([passage for passages in found for passage in self._worth_reading(passages)], verdicts)
         self._score(itertools.chain(*found), verdicts)
         for reread in self.options.reread if self.options.blocks else ():
-            chosen = [
-                passage
-                for passages in found
-                for place, passage in enumerate(sorted(passages, key=lambda each: -each.score))
-                if place < reread.top or passage.score > reread.above
-            ]
+            chosen = [passage for passages in found for passage in reread.choose(passages)]
             for passage in chosen:
                 passage.matches = max(passage.matches, passage.matched.best(reread.blocks), key=len)
             _read(chosen, verdicts)
