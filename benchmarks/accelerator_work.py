@@ -65,9 +65,9 @@ def check_attention(config, dtype):
     say("attention_check", {"backend": backend_name(dtype, config.head_size), "relative_gap": gap})
 
 
-def check_engine(engine, weights):
+def check_engine(engine, weights, length):
     """Rounding flips near-ties, so each chosen token must only be as good as the plain decoder's best."""
-    requests = [Request(prompt, 16, ignore_stop=True) for prompt in texts(2, 300)]
+    requests = [Request(prompt, 16, ignore_stop=True) for prompt in texts(2, length)]
     completions = engine.generate(requests)
     drafted = engine.generate([replace(r, sources=[c.tokens]) for r, c in zip(requests, completions, strict=True)])
     gaps = []
@@ -128,7 +128,7 @@ def main():
     model = load_model(f"random:{work.shape}", MeshSettings().build())
     config, dtype = model.weights.decoder.config, model.weights.decoder.dtype
     check_attention(config, dtype)
-    check_engine(Engine(model), model.weights)
+    check_engine(Engine(model), model.weights, work.selective)
     matrix = jax.random.normal(jax.random.key(0), (work.matrix, work.matrix), dtype)
     square = jax.jit(lambda a: jnp.matmul(a, a, preferred_element_type="float32"))
     measure("ceiling", lambda: jax.block_until_ready([square(matrix) for _ in range(10)]), 20 * work.matrix**3)

@@ -160,7 +160,8 @@ class Engine:
             return None, 0
         shared = common_length(min(prompts)[:-1], max(prompts)[:-1])
         shared = min(shared, min(map(len, prompts)) - 1)
-        if shared < LENGTH_UNIT // (2 if on_cpu() else 8):  # a CPU would lose more by the padding
+        # A CPU would lose more by the padding, and a GPU by a mask that is no longer plainly causal.
+        if shared < (LENGTH_UNIT // 2 if on_cpu() else max(LENGTH_UNIT // 8, min(map(len, prompts)) // 12)):
             return None, 0
         [batch] = pack([Family(prompts[0][:shared])], tokens, self._shards, split=False)
         with jax.set_mesh(self.model.mesh):

@@ -10,7 +10,7 @@ from jax import Array
 
 from sumrank_jax.core.errors import RecipeError
 from sumrank_jax.model.attention_gathered import gathered_attention
-from sumrank_jax.model.attention_kernels import cudnn_attention, splash_attention
+from sumrank_jax.model.attention_kernels import cudnn_attention, cudnn_causal_attention, splash_attention
 from sumrank_jax.model.mask import Mask
 from sumrank_jax.model.precision import compute_dtype
 from sumrank_jax.model.sharding import is_sharded, partition, per_shard, shards
@@ -19,9 +19,13 @@ type Backend = Callable[[Array, Array, Array, Mask], Array]
 BACKENDS: dict[str, Backend] = {"gathered": gathered_attention, "cudnn": cudnn_attention, "splash": splash_attention}
 
 
-def attention(q: Array, k: Array, v: Array, mask: Mask) -> Array:
-    """q, already scaled, is [rows, queries, heads, size]; k and v are [rows, keys, kv heads, size]."""
-    attend = BACKENDS[backend_name(q.dtype, q.shape[-1])]
+def attention(q: Array, k: Array, v: Array, mask: Mask, causal: bool = False) -> Array:
+    """q, already scaled, is [rows, queries, heads, size]; k and v are [rows, keys, kv heads, size].
+
+    `causal` promises that a plain causal mask gives the same result for every token that isn't padding.
+    """
+    name = backend_name(q.dtype, q.shape[-1])
+    attend = cudnn_causal_attention if causal and name == "cudnn" else BACKENDS[name]
     if not is_sharded():
         return attend(q, k, v, mask)
     # A device needs the keys of its own query heads, so with few KV heads several devices hold the same one.

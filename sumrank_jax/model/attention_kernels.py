@@ -25,6 +25,11 @@ def cudnn_attention(q: Array, k: Array, v: Array, mask: Mask) -> Array:
     return _by_chunk(kernel, CUDNN_CHUNK, q, k, v, mask)
 
 
+def cudnn_causal_attention(q: Array, k: Array, v: Array, _: Mask) -> Array:
+    mixed = jax.nn.dot_product_attention(q, k, v, is_causal=True, scale=1.0, implementation="cudnn")
+    return checkpoint_name(mixed, COSTLY)
+
+
 def splash_attention(q: Array, k: Array, v: Array, mask: Mask, interpret: bool = False) -> Array:
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from sumrank_jax.model.config import DecoderConfig
 from sumrank_jax.model.mask import COSTLY
@@ -159,7 +160,7 @@ def run_layers(
 
     def run(state: tuple[Array, Any], inputs: tuple[Array, Layer, Any]) -> tuple[tuple[Array, Any], Any]:
         (x, carry), (index, layer, adapter) = state, inputs
-        layer = _rounded(layer, layer.dtype)
+        layer = _rounded(jax.tree.map(_as_stored, layer), layer.dtype)
         updates = {} if adapter is None else adapter.updates(layer.dtype)
         carry, mix, output = attend(carry, index, *layer.heads(x, angles, updates))
 
@@ -172,7 +173,10 @@ def run_layers(
     kept = None if remat else jax.checkpoint_policies.save_only_these_names(COSTLY)
     body = jax.checkpoint(run, prevent_cse=False, policy=kept)
     (x, carry), outputs = jax.lax.scan(
-        body, (x, carry), (jnp.arange(count), layers, adapter), unroll=int(__import__("os").environ.get("SUMRANK_UNROLL", 1))
+        body,
+        (x, carry),
+        (jnp.arange(count), layers, adapter),
+        unroll=int(__import__("os").environ.get("SUMRANK_UNROLL", 1)),
     )
     return x, carry, outputs
 
@@ -180,3 +184,9 @@ def run_layers(
 def _rounded[M: nnx.Module](module: M, dtype: jnp.dtype) -> M:
     """So that float32 weights in training give exactly what their bfloat16 copy gives."""
     return jax.tree.map(lambda weight: weight if weight.dtype == jnp.int8 else weight.astype(dtype), module)
+
+
+def _as_stored(weight: Array) -> Array:
+    """To gather a layer's matrix along its columns, XLA on a GPU would keep a transposed copy of the whole stack."""
+    is_gathered = weight.ndim == 2 and shards("width") > 1 and jax.default_backend() == "gpu"
+    return with_layout_constraint(weight, Layout((0, 1))) if is_gathered else weight

@@ -73,7 +73,8 @@ def forward(
     def attend(_: None, layer: Array, q: Array, k: Array, v: Array) -> tuple[None, Callable[[], Array], Any]:
         k, kept_keys = extended(k, past and past.keys[layer])
         v, kept_values = extended(v, past and past.values[layer])
-        return None, lambda: attention(q, k, v, mask), None if cache is None else (keep(kept_keys), keep(kept_values))
+        kept = None if cache is None else (keep(kept_keys), keep(kept_values))
+        return None, lambda: attention(q, k, v, mask, causal=rows.chains is not None and past is None), kept
 
     def keep(x: Array) -> Array:
         return constrain(x.reshape(*x.shape[:2], -1).astype(cache), "batch", None, where_divisible("heads", x.shape[2]))

@@ -56,6 +56,7 @@ class Rows(NamedTuple):
     targets: Any  # [rows, scored]: ...each of these
     allowed: Any = None  # [rows, scored, any number] of token ids, filled up with -1; all -1 allows any
     split: Split | None = None
+    chains: tuple[()] | None = None  # given if each row is one sequence. Only its presence counts, which jit sees
 
 
 class Place(NamedTuple):
@@ -88,7 +89,8 @@ def pack(
         return
     sizes = [len(_plant(family.sequences())[0]) if family.continuations else len(family.prompt) for family in families]
     # Long rows pack tighter, but only the CPU's attention skips all that is masked.
-    roomy = min(CPU_ROW if on_cpu() else ACCELERATOR_ROW, tokens // row_multiple, -(-sum(sizes) // row_multiple))
+    row = CPU_ROW if on_cpu() else ACCELERATOR_ROW * (2 * max(sizes) < ACCELERATOR_ROW)
+    roomy = min(row, tokens // row_multiple, -(-sum(sizes) // row_multiple))
     capacity = bucket(max(roomy, *sizes), LENGTH_UNIT)
     rows = _first_fit(families, sizes, capacity)
     for group in itertools.batched(rows, max(1, tokens // capacity // row_multiple) * row_multiple):
@@ -161,7 +163,9 @@ def _lay_out(
     tokens, positions, ends = nodes.T.reshape(3, count, length)
     ends_in_row = np.minimum(ends - length * np.arange(count, dtype=np.int32)[:, None], length)
     joins = Split(*_ancestors(ends), order) if split and count > 1 else None
-    rows = Rows(tokens, positions + start, ends_in_row, sources, targets, dense_ids(allowed, shape), joins)
+    chains = not (on_cpu() or split) and all(trie[-1, 1] == len(trie) - 1 for trie, _ in planted)
+    layout = joins, () if chains else None
+    rows = Rows(tokens, positions + start, ends_in_row, sources, targets, dense_ids(allowed, shape), *layout)
     return Batch(rows, places, sum(len(trie) for trie, _ in planted))
 
 

@@ -25,7 +25,7 @@ def test_each_scored_token_sees_exactly_what_precedes_it(seed, shards):
     ]
     placed = []
     for batch in pack(families, 128 * shards * (1 + seed % 4), shards):
-        tokens, positions, _, sources, targets, _, split = batch.rows
+        tokens, positions, _, sources, targets, _, split, _ = batch.rows
         assert len(tokens) % shards == 0
         for index, row, path, spans in batch.places:
             placed.append(index)
@@ -50,6 +50,17 @@ def test_32_mixed_prompts_on_accelerators_are_padded_by_a_fifth_at_most(monkeypa
     families = [Family([first] * size, [[1] * 60, [2] * 40] * continued) for first, size in enumerate(sizes)]
     batches = list(pack(families, 16384 * shards, shards))
     assert sum(batch.rows.tokens.size for batch in batches) <= 1.2 * sum(batch.tokens for batch in batches)
+
+
+def test_rows_count_as_causal_only_if_each_is_one_sequence(monkeypatch):
+    monkeypatch.setattr(packing, "on_cpu", lambda: False)
+
+    def causal(*families):
+        return [batch.rows.chains is not None for batch in pack(families, 16384)] == [True]
+
+    assert causal(Family([1] * 600), Family([2] * 590, [[3] * 9]))
+    assert not causal(Family([1] * 600), Family([2] * 590, [[3] * 9, [4] * 9]))
+    assert not causal(Family([1] * 600), Family([2] * 300), Family([3] * 300))
 
 
 def test_one_prompt_is_spread_over_the_shards():
