@@ -42,16 +42,20 @@ def bm25_search(
 
 @cache
 def _import_bm25s() -> ModuleType:
-    """Import it with JAX hidden. Otherwise it initializes JAX's back end before the cluster or the cache is set up."""
-    lax = sys.modules.get("jax.lax")
-    sys.modules["jax.lax"] = None  # type: ignore[assignment]
+    """Import it with two optional libraries hidden.
+
+    It would initialize JAX's back end before the cluster or the cache is set up, and SciPy is slow to import.
+    """
+    hidden = {name: sys.modules.get(name) for name in ("jax.lax", "scipy.sparse")}
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         return importlib.import_module("bm25s")
     finally:
         logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets DEBUG
-        del sys.modules["jax.lax"]
-        if lax:
-            sys.modules["jax.lax"] = lax
+        for name, module in hidden.items():
+            del sys.modules[name]
+            if module:
+                sys.modules[name] = module
 
 
 @dataclass
