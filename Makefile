@@ -6,7 +6,8 @@ UV := $(shell uv export --help >/dev/null 2>&1 && echo uv || echo .uv/bin/uv)
 FETCHED_UV := $(filter .uv/%,$(UV))
 
 RUN := $(UV) run --frozen
-PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+WORKERS ?= auto
+PYTEST := pytest --numprocesses $(WORKERS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 EXPORT := $(UV) export --locked --no-dev --no-emit-project --no-hashes --no-header --no-annotate --quiet
 
 COLAB_PYTHON ?= 3.13
@@ -17,7 +18,7 @@ FLOOR_JAX := $(shell sed -n 's/.*"jax>=\([0-9.]*\).*/\1/p' pyproject.toml)
 JAX := $(shell sed -n 's/^jax==//p' requirements.txt)
 CUDA_COMPILER := .cache/cuda-$(JAX)
 
-.PHONY: install demo test test-floor test-colab check-cuda lint requirements
+.PHONY: uv install demo test test-floor test-colab check-cuda lint requirements
 
 # libtpu isn't in the lock. From /, uv doesn't read the setting that keeps it out.
 install: $(FETCHED_UV)
@@ -33,7 +34,7 @@ test: $(FETCHED_UV)
 
 test-floor: $(FETCHED_UV)
 	UV_PROJECT_ENVIRONMENT=.cache/floor $(RUN) --python $(FLOOR_PYTHON) --with jax==$(FLOOR_JAX) \
-		$(PYTEST) $(or $(ARGS),tests/unit tests/integration/test_runtime.py)
+		$(PYTEST) $(or $(ARGS),tests/unit $(addprefix tests/integration/test_,runtime.py programs.py))
 
 # The notebooks install the last commit, as they would on Colab.
 test-colab: $(FETCHED_UV)
@@ -59,6 +60,8 @@ $(CUDA_COMPILER): | $(FETCHED_UV)
 	$(RUN) --no-dev true
 	$(UV) pip install --quiet --no-deps --target $@.part jax-cuda12-pjrt==$(JAX) nvidia-cuda-nvcc-cu12
 	mv $@.part $@
+
+uv: $(FETCHED_UV)
 
 # From /, where .python-version can't send pyenv to a Python that it lacks. Some Pythons have venv but no pip.
 .uv/bin/uv:

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -11,3 +12,18 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
 os.environ.setdefault("SUMRANK_CACHE", str(Path(__file__).parents[1] / ".cache"))
 # Tiny models take far longer to compile than to run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
+def pytest_sessionstart():
+    gc.disable()  # collecting tests imports many libraries, whose objects the collector would scan again and again
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that the workers finish together."""
+    items.sort(key=lambda item: "tests/integration/training" not in item.nodeid)
+
+
+def pytest_runtestloop():
+    gc.freeze()
+    gc.set_threshold(20_000)  # tracing makes many objects that are soon freed anyway
+    gc.enable()

@@ -1,6 +1,9 @@
 """Quoting mode in training: the prompts, the allowed tokens and the probabilities are those of inference."""
 
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +27,6 @@ from sumrank_jax.training.policy import PolicySettings
 from sumrank_jax.training.prompting import Prompter
 from sumrank_jax.training.reward import RewardRules, Trial, reward
 from sumrank_jax.training.rollouts import free_tokens, reinforce, roll_out, weights_of
-from sumrank_jax.training.run import Training, TrainSettings
 from sumrank_jax.training.sft import example
 from sumrank_jax.training.teach import Lesson
 from sumrank_jax.training.trainer import StepSettings, Trainer
@@ -145,12 +147,15 @@ def test_a_quote_that_mentions_the_refusal_is_none():
     assert trial.passages()[1][0] == said and reward(trial, [0, 1], RewardRules()) == 1
 
 
-def test_the_tiny_recipe_learns_to_refuse_and_to_quote_the_evidence(tmp_path, caplog):
-    overrides = ["train.policy.mesh.fsdp=1", "train.grpo.reward=[{kind: rank}, {kind: evidence}]"]
-    Training(TrainSettings.load("tiny", overrides), epath.Path(tmp_path)).all()
+def test_the_tiny_recipe_learns_to_refuse_and_to_quote_the_evidence(tmp_path):
+    """On one device, as in the training notebook, which then finds its programs in the cache."""
+    command = [sys.executable, "-m", "sumrank_jax.cli", "train", "all", "--config=tiny", f"--output={tmp_path}"]
+    command.append("--set=train.grpo.reward=[{kind: rank}, {kind: evidence}]")
+    run = subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"}, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
     start, *steps = map(json.loads, (tmp_path / "grpo/metrics.jsonl").read_text().splitlines())
     early, late = (np.mean([line["reward"] for line in part]) for part in (steps[:3], steps[-3:]))
-    assert late > early + 0.1 and steps[-1]["dev_ndcg"] > start["dev_ndcg"] + 0.2 and "no signal" not in caplog.text
+    assert late > early + 0.1 and steps[-1]["dev_ndcg"] > start["dev_ndcg"] + 0.2 and "no signal" not in run.stderr
     assert steps[-1]["dev_verbatim"] == 1 and steps[-1]["dev_holds_evidence"] > start["dev_holds_evidence"] + 0.4
     options = SumRank.load(
         "block-matching", [f"summarizer={{kind: llm, model: {{name: {tmp_path}}}}}"]
