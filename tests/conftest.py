@@ -3,6 +3,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 # A shell's background job ignores Ctrl-C, and so would the commands whose answer to it is tested.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -14,16 +16,18 @@ os.environ.setdefault("SUMRANK_CACHE", str(Path(__file__).parents[1] / ".cache")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
-def pytest_sessionstart():
-    gc.disable()  # collecting tests imports many libraries, whose objects the collector would scan again and again
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports many libraries, whose objects the garbage collector would scan again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)  # JAX's tracing makes many objects that are soon freed anyway
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the workers finish together."""
     items.sort(key=lambda item: "tests/integration/training" not in item.nodeid)
-
-
-def pytest_runtestloop():
-    gc.freeze()
-    gc.set_threshold(20_000)  # tracing makes many objects that are soon freed anyway
-    gc.enable()
