@@ -13,6 +13,7 @@ train:
     alpha: 32
     other_blocks: 3
     negatives: 3
+    match_weight: 8
     sft: {batch_size: 16, epochs: 2, learning_rate: 1.0e-3, schedule: cosine, warmup: 0.05, dev_every: 600}
   ranker:
     model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, lora: {rank: 8, alpha: 16}}

@@ -17,6 +17,7 @@ train:
   data: [{collection: model-labelled}]
   reader:
     teacher: {kind: key-sentences, ranker: {kind: cross-encoder, model: *teacher}, words: 20}
+    sft: {batch_size: 16, learning_rate: 1.0e-3, schedule: cosine, warmup: 0.05}
   sft: null
   grpo: null
   dev:
