@@ -1,5 +1,4 @@
-# Trains the built-in reader. data/trials and data/wice are BEIR folders with an evidence.jsonl, which you make from
-# Evidence Inference and WiCE: the reader's model card says how. Without them, drop those two lines.
+# Trains a reader alone, on fewer queries than train-small, so that a CPU can do it.
 extends: reader
 train:
   data:
@@ -7,9 +6,10 @@ train:
     # QMSum's product meetings all design one remote control, so one may well answer another's query.
     - {collection: qmsum, queries: 500, alike: "ES|IS|TS"}
     - {collection: squad, queries: 900, depth: 8}
-    - {collection: data/trials, depth: 8}
-    - {collection: data/wice, depth: 8}
+    - {collection: trials, queries: 550, depth: 8}
+    - {collection: wice, queries: 326, depth: 8}
   reader:
+    match_weight: 8
     sft: {batch_size: 8, learning_rate: 1.0e-3, schedule: cosine, warmup: 0.05, save_minutes: 3}
   sft: null
   grpo: null

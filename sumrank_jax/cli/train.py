@@ -10,7 +10,7 @@ STAGES = ("all", "label", "marked", "reader", "orders", "ranker", "teach", "sft"
 
 
 def register(subparsers: Subparsers) -> None:
-    parser = add_command(subparsers, "train", "train a summarizer or a listwise ranker; the same command resumes", run)
+    parser = add_command(subparsers, "train", "train a reader, summarizer or ranker; the same command resumes", run)
     parser.add_argument(
         "stage", choices=STAGES, help="`all` runs each of the others that the recipe has, in this order"
     )

@@ -74,7 +74,7 @@ class _ByWord[Word: (str, bytes), T](dict[Word, T]):
     """Remembers a function of words. An LRU cache would spend more on its order than a lookup takes."""
 
     def __init__(self, function: Callable[[Word], T]) -> None:
-        self._function = function
+        self._function: Callable[[Word], T] = function
 
     def __missing__(self, chunk: Word) -> T:
         found = self._function(chunk)

@@ -172,12 +172,7 @@ def run_layers(
     # Without `remat` the backward pass still redoes what is cheap, since storing that takes longer.
     kept = None if remat else jax.checkpoint_policies.save_only_these_names(COSTLY)
     body = jax.checkpoint(run, prevent_cse=False, policy=kept)
-    (x, carry), outputs = jax.lax.scan(
-        body,
-        (x, carry),
-        (jnp.arange(count), layers, adapter),
-        unroll=int(__import__("os").environ.get("SUMRANK_UNROLL", 1)),
-    )
+    (x, carry), outputs = jax.lax.scan(body, (x, carry), (jnp.arange(count), layers, adapter))
     return x, carry, outputs
 
 

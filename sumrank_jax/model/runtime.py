@@ -15,7 +15,7 @@ from sumrank_jax.model import compiled
 
 COMPILER_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # XLA's loops would use half of AVX-512
-    "xla_gpu_enable_triton_gemm": os.environ.get("TRITON") == "1",  # tuning its own matrix kernels takes XLA long
+    "xla_gpu_enable_triton_gemm": False,  # cuBLAS needs no autotuning, which would slow each new shape's compilation
 }
 
 _forked = False

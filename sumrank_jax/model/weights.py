@@ -64,7 +64,7 @@ class Tensors(Mapping[str, np.ndarray]):
             raise ModelError(f"{file}: {name} has the type {dtype}, and only {', '.join(_DTYPES)} can be read")
         with open(file, "rb", buffering=0) as stream:
             mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        values = np.frombuffer(mapped, _DTYPES[dtype], math.prod(shape), offset).reshape(shape)[part]
+        values: np.ndarray = np.frombuffer(mapped, _DTYPES[dtype], math.prod(shape), offset).reshape(shape)[part]
         if not all_finite(values):
             raise damaged(epath.Path(file), f"{name} holds NaN or infinity")
         return values

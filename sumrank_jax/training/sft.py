@@ -3,7 +3,6 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,9 @@ def sft(
 
     def lesson(index: int, epoch: int) -> Lesson:
         stored, generator = lessons[index], random.Random(f"{seed} {epoch} {index}")
-        return Lesson(*prompter.vary(*astuple(stored), generator)) if settings.vary else stored
+        if not settings.vary:
+            return stored
+        return Lesson(*prompter.vary(stored.query, stored.document, stored.summary, generator))
 
     def begin(trainer: Trainer) -> Step:
         def step(turn: Turn) -> Report:

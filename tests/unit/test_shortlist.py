@@ -140,3 +140,11 @@ def test_fusing_a_refusal_that_the_back_end_cannot_measure_is_an_error():
 def test_the_fingerprint_covers_the_shortlist():
     pipelines = [pipeline(), pipeline(depth=3), pipeline(fusion={}), dataclasses.replace(pipeline(), shortlist=None)]
     assert len({each.fingerprint for each in pipelines}) == 4
+
+
+@pytest.mark.parametrize(("margin", "summarized", "first"), [(0.4, [], 1), (0.6, [2], 3), (1.1, [3], 3)])
+def test_only_close_calls_are_summarized(margin, summarized, first):
+    ranker = pipeline(depth=4, margin=margin)
+    ranking = ranker.rank("q", DOCUMENTS)
+    assert [len(batch) for batch in ranker.summarizer.model.batches if batch] == summarized
+    assert ranking[0].index == first and sorted(indices(ranking)) == list(range(6))

@@ -105,3 +105,28 @@ def test_a_cascade_reorders_only_the_top_and_keeps_what_its_stages_know():
 def test_a_later_stage_can_tell_that_nothing_is_relevant():
     [order] = Cascade([(BlockMatching(), None), (yes_no(), 1)]).rank([("cat", ["cat worth -9"] * 3)])
     assert max(order.probabilities) < 0.001
+
+
+@pytest.mark.parametrize(
+    ("rule", "scores"),
+    [
+        ({"within": 0}, (9, 4, 1)),
+        ({"within": 1}, (9, 8, 1)),
+        ({"within": 0, "above": 1}, (9, 8, 7)),
+        ({"within": 9, "top": 2}, (9, 8, 1)),
+    ],
+)
+def test_a_later_round_rereads_only_the_passages_that_have_a_chance(rule, scores):
+    passages = [f"Cat worth {first}. Owl worth {hidden}." for first, hidden in ((5, 9), (4, 8), (1, 7))]
+    ranker = yes_no(blocks=1, block_words=3, reread=[{"blocks": 2, **rule}])
+    assert ranker.rank([("cat", passages)])[0].scores == scores
+    assert [len(batch) for batch in ranker.scorer.model.batches] == [3, sum(score > 5 for score in scores)]
+
+
+def test_only_the_best_matching_long_passages_are_read_and_every_short_one():
+    filler = " Owl is here." * 5
+    passages = [f"Dog worth 9.{filler}", f"Cat worth 2.{filler}", "Dog worth 5."]
+    [every] = yes_no(blocks=1, block_words=3).rank([("cat", passages)])
+    [limited] = yes_no(blocks=1, block_words=3, long_passages=1).rank([("cat", passages)])
+    assert (every.indices, limited.indices) == ((0, 2, 1), (2, 1, 0))
+    assert limited.scores[1:] == every.scores[1:] and limited.readings[0].quotes
