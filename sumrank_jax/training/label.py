@@ -23,7 +23,7 @@ from sumrank_jax.core.store import Store
 from sumrank_jax.data.collection import Collection, open_collection
 from sumrank_jax.data.documents import read_documents
 from sumrank_jax.data.first_stage import Bm25sSettings, FirstStage
-from sumrank_jax.data.formats.lines import write_jsonl, write_lines
+from sumrank_jax.data.formats.beir import write_beir
 from sumrank_jax.data.formats.topics import read_topics
 from sumrank_jax.data.records import Document
 from sumrank_jax.rank.base import Passages
@@ -159,15 +159,10 @@ def _write(
     facts: dict[str, Any],
 ) -> None:
     ids, held_out = list(labels), min(math.ceil(dev_share * len(labels)), len(labels) - 1)
+    splits = {"dev": ids[:held_out], "train": ids[held_out:]}
+    relevant = {split: {id: labels[id] for id in chosen} for split, chosen in splits.items() if chosen}
+    spans = [{"query-id": id, "corpus-id": labels[id], **written[id].span} for id in ids if written]
     with atomic_path(folder) as new:
-        write_jsonl(new / "corpus.jsonl", ({"_id": d.id, "title": d.title, "text": d.text} for d in collection.corpus))
-        write_jsonl(new / "queries.jsonl", ({"_id": id, "text": collection.queries[id]} for id in ids))
-        for split, chosen in (("dev", ids[:held_out]), ("train", ids[held_out:])):
-            if chosen:
-                lines = ["query-id\tcorpus-id\tscore", *(f"{id}\t{labels[id]}\t1" for id in chosen)]
-                write_lines(new / "qrels" / f"{split}.tsv", lines)
-        if written:
-            spans = [{"query-id": id, "corpus-id": labels[id], **written[id].span} for id in ids]
-            write_jsonl(new / "evidence.jsonl", spans)
+        write_beir(new, collection.corpus, {id: collection.queries[id] for id in ids}, relevant, spans)
         (new / LABELS_FILE).write_text(json.dumps(facts, indent=2))
         folder.rmtree(missing_ok=True)
