@@ -44,7 +44,7 @@ def _has_fast_bfloat16() -> bool:
 @functools.cache
 def has_fast_int8() -> bool:
     """Only a CPU gains by rounding activations to int8 too. An accelerator widens the weights."""
-    return jax.default_backend() == "cpu" and _cpu_has("vnni")
+    return jax.default_backend() == "cpu" and _cpu_has("avx2")
 
 
 def _cpu_has(instructions: str) -> bool:
