@@ -30,6 +30,7 @@ parser.add_argument("options", nargs="*")
 parser.add_argument("--python", required=True)
 parser.add_argument("--llama-server", default="llama-server")
 parser.add_argument("--peer", action="append", default=[])
+parser.add_argument("--ours", action="append", help="the options of one run of ours, such as '--dtype int8'")
 args = parser.parse_intermixed_args()
 
 
@@ -57,7 +58,8 @@ def llama_server(weights, slots):
 
 
 script, stage = ("generate.py", []) if args.work == "generate" else ("train.py", [args.work])
-run("ours", sys.executable, HERE / script, *stage, args.model, args.prompts)
+for spec in args.ours or [""]:
+    run(f"ours {spec}".strip(), sys.executable, HERE / script, *stage, args.model, args.prompts, *shlex.split(spec))
 for spec in args.peer:
     peer = args.python, HERE / "peers" / script
     match shlex.split(spec):

@@ -38,7 +38,10 @@ shortest = min(range(len(prompts)), key=lambda index: len(prompts[index]))
 prompt, tokens = prompts[shortest], completions[shortest].tokens
 logits = plain_logits(engine.model.weights, [*prompt, *tokens])[len(prompt) - 1 : -1]
 shortfall = logits.max(-1) - logits[np.arange(len(tokens)), tokens]
-assert shortfall.max() < 0.5, f"the plain decoder disagrees: {shortfall}"
+# int8 rounds activations far more coarsely, so single tokens can differ by more.
+assert shortfall.mean() < 0.05 and (args.dtype == "int8" or shortfall.max() < 0.5), (
+    f"the plain decoder disagrees: {shortfall}"
+)
 
 sizes = {"prompt_tokens": sum(map(len, prompts)), "new_tokens": sum(len(each.tokens) for each in completions)}
 facts = {"warm_up_seconds": warm_up, "peak_gib": peak, "same_token_as_plain": float((shortfall == 0).mean())}
