@@ -1,26 +1,22 @@
-# The figures of docs/quality.md. Each collection is a BEIR folder under data/, with an evidence.jsonl if it has evidence.
+# The figures of docs/quality.md. Each collection is a BEIR folder under data/, with an evidence.jsonl.
+extends: default
 experiment:
-  title: The CPU recipes on test splits
+  title: The CPU recipes on dev splits
   timed: false
   depths: 20
   measures: [nDCG@10]
-  baseline: best block
+  stability_queries: 0
+  baseline: reader
   datasets:
-    QMSum: {collection: data/qmsum}
-    FairytaleQA: {collection: data/fairytaleqa, queries: 300}
-    SQuAD: {collection: data/squad-articles, queries: 300}
-    trials: {collection: data/trials}
-    WiCE: {collection: data/wice}
-    CLAPNQ: {collection: data/clapnq}
-    Cranfield: {collection: data/cranfield}
+    QMSum: {collection: data/qmsum, split: dev}
+    FairytaleQA: {collection: data/fairytaleqa, split: dev, queries: 200}
+    trials: {collection: data/trials, split: dev, queries: 40}
+    WiCE: {collection: data/wice, split: dev, queries: 40}
+    SQuAD: {collection: data/squad-articles, split: dev, queries: 40}
+    CLAPNQ: {collection: data/clapnq, split: dev, queries: 40}
+    XQuAD-de: {collection: data/xquad-de, split: dev, queries: 40}
+    XQuAD-ru: {collection: data/xquad-ru, split: dev, queries: 40}
   systems:
     BM25: {rerank: false}
-    BM25's sentences:
-      summarizer: {kind: key-sentences, ranker: {kind: block-matching}, words: 75}
-      ranker: {kind: input-order}
-    best block:  # the cross-encoder with no shortcuts: it reads four blocks of every document, at full precision
-      summarizer: {kind: best-blocks, blocks: 4}
-      ranker: {kind: cross-encoder, blocks: 4, match_weight: 6, softness: 2}
-    cross-encoder: {recipe: cross-encoder}
     reader: {recipe: reader}
-    default: {recipe: default}
+    default: {}

@@ -14,7 +14,6 @@ shortlist:
     softness: 2
     midpoint: 2
     spread: 2
-    summary_words: 70
   depth: 4
   margin: 1
   fusion: {refusal: 0.125, rank: 0.25}
