@@ -9,8 +9,8 @@ ranker:
   dtype: int8
   blocks: 1
   reread:
-    - {blocks: 2, within: 10, above: 0}
-    - {blocks: 4, within: 6, above: 2}
+    - {blocks: 2, within: 8, above: -6}
+    - {blocks: 4, within: 6, above: -2}
   match_weight: 6
   softness: 2
 fallback:

@@ -5,9 +5,9 @@ ranker:
   kind: reader
   multilingual: cross-encoder/mmarco-mMiniLMv2-L12-H384-v1
   dtype: int8
-  blocks: 1
+  blocks: 2
   reread:
-    - {blocks: 3, within: 10, above: 2}
+    - {blocks: 4, within: 8, above: -2}
     - {blocks: 12, within: 4, above: 6, top: 4}
   long_passages: 100
   match_weight: 8

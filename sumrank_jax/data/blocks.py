@@ -24,8 +24,8 @@ STOP_WORDS = frozenset(
 
 _LONGEST_WORD = 48
 _REMEMBERED_WORDS = 1 << 18
-_REMEMBERED_CHARACTERS = 1 << 25  # their splits take about 80 MB
-_OVERHEAD = 400  # of a split, in characters
+_CACHE_BYTES = 80 << 20  # of splits
+_SPAN_BYTES, _ENTRY_BYTES = 130, 1000
 # Without capitals and punctuation there are far fewer distinct words to look up.
 _PUNCTUATION = string.punctuation.replace("'", "").encode()
 _PLAIN = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION)).lower()
@@ -108,8 +108,12 @@ class Split(NamedTuple):
     terms: BlockTerms
 
 
+def _bytes(split: Split) -> int:
+    return _ENTRY_BYTES + split.terms.hashes.nbytes + _SPAN_BYTES * (len(split.sentences) + len(split.blocks))
+
+
 @cachetools.cached(
-    cachetools.LRUCache(_REMEMBERED_CHARACTERS, lambda split: _OVERHEAD + (split.blocks[-1][1] if split.blocks else 0)),
+    cachetools.LRUCache(_CACHE_BYTES, _bytes),
     lambda text, words=BLOCK_WORDS: (hashlib.sha256(text.encode(errors="surrogatepass")).digest(), words),
     threading.Lock(),
 )

@@ -104,7 +104,7 @@ class BertHead(nnx.Module):
         self.classifier = linear("classifier" if is_bert else "classifier.out_proj", labels, width)
 
     def __call__(self, states: Array, visible: Array) -> Array:
-        return self.classifier(jnp.tanh(self.pooler(states[:, :1], self.dtype)), self.dtype)[:, 0]
+        return self.classifier(jnp.tanh(self.pooler(states[:, :1], self.dtype)), self.dtype, exact=True)[:, 0]
 
 
 def first_position(config: Config) -> int:

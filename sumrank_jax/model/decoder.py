@@ -40,8 +40,9 @@ class Linear(nnx.Module):
         self.bias = parameter(f"{source}.bias", shape[:1], axes[:1], layers) if bias else None
         self.scale: nnx.Param | None = None  # of each row, if the weight is int8
 
-    def __call__(self, x: Array, dtype: jnp.dtype) -> Array:
-        rounded = shards("mlp") > 1 or not on_cpu()
+    def __call__(self, x: Array, dtype: jnp.dtype, exact: bool = False) -> Array:
+        """With `exact`, the result is never rounded to `dtype`, which would make different scores tie."""
+        rounded = not exact and (shards("mlp") > 1 or not on_cpu())
         if self.scale is None:
             y = project(x, self.weight[...], dtype, rounded)
         else:

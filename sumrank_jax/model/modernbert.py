@@ -80,7 +80,7 @@ class ModernBertHead(nnx.Module):
         pooled = states[:, :1]
         if self.reads_every_token:
             pooled = (states * visible[..., None]).sum(1, keepdims=True) / jnp.maximum(visible.sum(1), 1)[:, None, None]
-        return self.classifier(self.norm(gelu(self.dense(pooled, self.dtype))), self.dtype)[:, 0]
+        return self.classifier(self.norm(gelu(self.dense(pooled, self.dtype))), self.dtype, exact=True)[:, 0]
 
 
 def _theta(config: Config, kind: str) -> float:

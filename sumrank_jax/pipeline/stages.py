@@ -117,7 +117,7 @@ class Top:
 
     def _head(self, candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
         head = tuple(c for c in candidates if not (c.is_blank or (self.skip_unreadable and c.unreadable)))
-        if self.margin is None:
+        if self.margin is None or not all(c.of_document and c.of_document.relevance is not None for c in head):
             return head
         close = tuple(c for c in head if log_odds(c) >= log_odds(candidates[0]) - self.margin)
         return close if len(close) > 1 else ()

@@ -103,7 +103,9 @@ class SumRank:
             return main
         settings = self.shortlist.settings
         read = Read(self.shortlist.ranker, "shortlist.ranker", self.max_unusable)
-        return [read, Top(settings.depth, main, settings.skip_unreadable, settings.margin)]
+        # The main stages can be skipped only if they would just adjust the shortlist's scores and add to its quotes.
+        optional = settings.fusion and getattr(self.summarizer, "with_evidence", False)
+        return [read, Top(settings.depth, main, settings.skip_unreadable, settings.margin if optional else None)]
 
     def rank(self, query: str, documents: Iterable[str | Document], top_n: int | None = None) -> Ranking:
         """If a model's server fails or its answer is unusable, the ranking is the fallback's, and `degraded`."""

@@ -72,7 +72,7 @@ class Reread(Settings):
     top: PositiveInt | None = None  # at most this many are reread
 
     def choose(self, passages: Sequence["_Passage"]) -> list["_Passage"]:
-        ranked = sorted(passages, key=lambda each: -each.score)[: self.top]
+        ranked = sorted(passages, key=lambda each: (-each.score, each.matched.text))[: self.top]
         return [each for each in ranked if each.score >= min(ranked[0].score - self.within, self.above)]
 
 
@@ -124,17 +124,20 @@ class PointwiseRanker:
         return [self._order(passages, verdicts) for passages in found]
 
     def _passages(self, query: str, texts: Sequence[str]) -> list[_Passage]:
+        """Each passage with the blocks for the first round. A short one gets those of every round at once."""
         parts = [Part(query)] if self.scorer.reads_long_queries else query_parts(query)
-        passages = []
+        first, passages = self.options.blocks or 1, []
+        most = max([first, *(reread.blocks for reread in self.options.reread)])
         for matched in match_passages(parts, texts, self.options.blocks and self.options.block_words):
-            matches = matched.best(self.options.blocks or 1)
+            is_short = self.options.blocks and len(matched.blocks) <= _SHORT_BLOCKS
+            matches = matched.best(most if is_short else first)
             passages.append(_Passage(matched, self.scorer.reader_of(*matches[0].block[:2]), matches))
         return passages
 
     def _worth_reading(self, passages: list[_Passage]) -> list[_Passage]:
         """Words decide what is read of a long passage anyway. They say nothing of one in another language."""
         long = [each for each in passages if len(each.matched.blocks) > _SHORT_BLOCKS and each.scorer is self.scorer]
-        long.sort(key=lambda each: -max(match.share for match in each.matches))
+        long.sort(key=lambda each: (-max(match.share for match in each.matches), each.matched.text))
         skipped = set(map(id, long[self.options.long_passages or len(long) :]))
         return [each for each in passages if id(each) not in skipped]
 

@@ -40,6 +40,10 @@ class CachedSummarizer:
     def fingerprint(self) -> str:
         return self.summarizer.fingerprint
 
+    @property
+    def with_evidence(self) -> bool:
+        return getattr(self.summarizer, "with_evidence", False)
+
     def summarize(self, pairs: Sequence[Pair]) -> list[Summary]:
         identity = self.fingerprint
 

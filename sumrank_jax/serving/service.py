@@ -53,7 +53,8 @@ class RerankService:
         self.metrics.waiting.set_function(self._scheduler.__len__)
 
     def warm_up(self) -> None:
-        documents = ["Sediment settles where a river slows, and builds a delta.", "The moon raises two tides a day."]
+        """The two documents are a close call, so that a shortlist's `margin` skips no model."""
+        documents = [f"A delta forms where a river slows, and drops its {load}." for load in ("sediment", "silt")]
         self._note(self._pipeline.rank("How does a delta form?", documents))
 
     async def rank(self, query: str, documents: Sequence[Document]) -> Ranking:

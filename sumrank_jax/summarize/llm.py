@@ -77,6 +77,10 @@ class LLMSummarizer:
         options = self.options if self.options.mode == "quote" else self.options.model_copy(update={"mode": None})
         return options.fingerprint(self.model, "summarizer", self.prompt.settings, self._probe)
 
+    @property
+    def with_evidence(self) -> bool:
+        return self.options.mode == "quote" and bool(self.options.with_evidence)
+
     def summarize(self, pairs: Sequence[Pair]) -> list[Summary]:
         return self._quote(pairs) if self.options.mode == "quote" else self._write(pairs)
 
@@ -103,7 +107,7 @@ class LLMSummarizer:
         if not choice or (probability or 0) > self._skip_above:
             return Summary(REFUSAL, True, None, probability, offer.cut)
         summary = Summary.quoting(document, [offer.spans[index] for index in choice])
-        summary = replace(summary, with_evidence=bool(self.options.with_evidence))
+        summary = replace(summary, with_evidence=self.with_evidence)
         return replace(summary, tokens=completion.tokens, refusal_probability=probability, cut=offer.cut)
 
     def _write(self, pairs: Sequence[Pair]) -> list[Summary]:

@@ -9,7 +9,8 @@ from sumrank_jax.core.errors import BackendError, RecipeError
 from sumrank_jax.pipeline import Shortlist, ShortlistSettings
 from sumrank_jax.rank.base import Order, Reading
 from sumrank_jax.rank.listwise import ListwiseRanker
-from sumrank_jax.rank.simple import BlockMatching
+from sumrank_jax.rank.simple import BlockMatching, InputOrder
+from sumrank_jax.summarize.base import Summary
 from sumrank_jax.summarize.llm import LLMSummarizer
 from sumrank_jax.summarize.refusal import REFUSAL
 from tests.scripted_models import ScriptedModel, perfect_listwise
@@ -142,9 +143,31 @@ def test_the_fingerprint_covers_the_shortlist():
     assert len({each.fingerprint for each in pipelines}) == 4
 
 
-@pytest.mark.parametrize(("margin", "summarized", "first"), [(0.4, [], 1), (0.6, [2], 3), (1.1, [3], 3)])
-def test_only_close_calls_are_summarized(margin, summarized, first):
-    ranker = pipeline(depth=4, margin=margin)
-    ranking = ranker.rank("q", DOCUMENTS)
-    assert [len(batch) for batch in ranker.summarizer.model.batches if batch] == summarized
-    assert ranking[0].index == first and sorted(indices(ranking)) == list(range(6))
+@dataclasses.dataclass
+class Counted:
+    with_evidence: bool = True
+    count: int = 0
+    fingerprint: str = "counted"
+
+    def summarize(self, pairs):
+        self.count += len(pairs)
+        return [Summary(document.text.split(" ", 1)[1]) for _, document in pairs]
+
+
+@pytest.mark.parametrize(
+    ("margin", "changes", "summarized"),
+    [
+        (0.4, {}, 0),
+        (0.6, {}, 2),
+        (1.1, {}, 3),
+        # In these the main stages would do more than adjust the shortlist's answer, or its scores measure nothing.
+        (0.4, {"fusion": None}, 4),
+        (0.4, {"with_evidence": False}, 4),
+        (0.4, {"first": InputOrder()}, 4),
+    ],
+)
+def test_only_close_calls_are_summarized(margin, changes, summarized):
+    settings = {"depth": 4, "margin": margin, "fusion": {"rank": 1.25}} | changes
+    summarizer = Counted(settings.pop("with_evidence", True))
+    ranking = dataclasses.replace(pipeline(**settings), summarizer=summarizer).rank("q", DOCUMENTS)
+    assert summarizer.count == summarized and sorted(indices(ranking)) == list(range(6))

@@ -67,3 +67,13 @@ def test_other_models_are_refused_by_name(tmp_path):
     (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
     with pytest.raises(ModelError, match="has no use for"):
         CrossEncoderSettings(model=str(folder)).build()
+
+
+@pytest.mark.parametrize("name", ["cross-encoder", "modernbert"])
+def test_an_accelerator_does_not_round_the_score_to_bfloat16(name, monkeypatch):
+    monkeypatch.setattr("sumrank_jax.model.decoder.on_cpu", lambda: False)
+    network = CrossEncoderSettings(model=str(CHECKPOINTS / name), dtype="bfloat16").build().scorer.model.network
+    states = np.random.default_rng(0).standard_normal((16, 2, network.encoder.words.shape[1]), np.float32)
+    logits = network.head(states, np.ones((16, 2), bool))
+    products = logits - network.head.classifier.bias[...]
+    assert np.abs(products / products.astype("bfloat16") - 1).max() > 1e-4

@@ -15,6 +15,8 @@ from sumrank_jax.rank.pointwise_llm import QueryLikelihood, QueryLikelihoodOptio
 from sumrank_jax.rank.simple import BlockMatching
 from tests.scripted_models import TOKENIZER, ScriptedModel, perfect_listwise
 
+FILLER = " Owl is here." * 5
+
 
 def worth(prompt):
     return [float(value) for value in re.findall(r"worth (-?\d+)", prompt)]
@@ -117,16 +119,27 @@ def test_a_later_stage_can_tell_that_nothing_is_relevant():
     ],
 )
 def test_a_later_round_rereads_only_the_passages_that_have_a_chance(rule, scores):
-    passages = [f"Cat worth {first}. Owl worth {hidden}." for first, hidden in ((5, 9), (4, 8), (1, 7))]
+    passages = [f"Cat worth {first}. Owl worth {hidden}.{FILLER}" for first, hidden in ((5, 9), (4, 8), (1, 7))]
     ranker = yes_no(blocks=1, block_words=3, reread=[{"blocks": 2, **rule}])
     assert ranker.rank([("cat", passages)])[0].scores == scores
     assert [len(batch) for batch in ranker.scorer.model.batches] == [3, sum(score > 5 for score in scores)]
 
 
 def test_only_the_best_matching_long_passages_are_read_and_every_short_one():
-    filler = " Owl is here." * 5
-    passages = [f"Dog worth 9.{filler}", f"Cat worth 2.{filler}", "Dog worth 5."]
+    passages = [f"Dog worth 9.{FILLER}", f"Cat worth 2.{FILLER}", "Dog worth 5."]
     [every] = yes_no(blocks=1, block_words=3).rank([("cat", passages)])
     [limited] = yes_no(blocks=1, block_words=3, long_passages=1).rank([("cat", passages)])
     assert (every.indices, limited.indices) == ((0, 2, 1), (2, 1, 0))
     assert limited.scores[1:] == every.scores[1:] and limited.readings[0].quotes
+
+
+def test_a_short_passage_is_read_whole_however_strong_another_is():
+    ranker = yes_no(blocks=1, block_words=3, reread=[{"blocks": 4, "within": 1}])
+    assert ranker.rank([("cat", ["Cat worth 9.", "Cat worth -5. Owl worth 8."])])[0].scores == (9, 8)
+
+
+def test_the_inputs_order_does_not_decide_which_of_equal_matches_are_read():
+    passages = [f"Dog worth {value}. Dog worth {value + 5}.{FILLER}" for value in (1, 2, 3)]
+    ranker = yes_no(blocks=1, block_words=3, long_passages=2, reread=[{"blocks": 2, "within": 9, "top": 1}])
+    forward, backward = ranker.rank([("cat", passages)])[0], ranker.rank([("cat", passages[::-1])])[0]
+    assert forward.scores == backward.scores[::-1]
