@@ -1,5 +1,5 @@
-# For a CPU. The reader scores each document's best blocks and their sentences, and shortlists four documents. Two
-# adapters on SmolLM2-135M quote from those and rank the quotes. The numbers were chosen on dev splits.
+# For a CPU. The reader scores each document's best blocks and their sentences. If up to four documents are close to the
+# best, two adapters on SmolLM2-135M quote from those and rank the quotes. The numbers were chosen on dev splits.
 shortlist:
   ranker:
     kind: reader

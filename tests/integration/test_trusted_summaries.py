@@ -2,6 +2,8 @@
 
 import random
 import textwrap
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -9,8 +11,11 @@ from hypothesis import strategies as st
 
 from sumrank_jax import SumRank
 from sumrank_jax.cli import main
+from sumrank_jax.core.errors import BackendError
 from sumrank_jax.data.sentences import split_sentences
 from sumrank_jax.pipeline.request import MAX_QUERY_CHARACTERS
+from sumrank_jax.serving.service import Service
+from sumrank_jax.serving.settings import ApiSettings
 
 QUESTION = "How long may a landlord keep a deposit after the tenant moves out?"
 ANSWER = "A landlord must return the deposit within 21 days after the tenant moves out."
@@ -154,3 +159,26 @@ def test_the_inputs_order_has_no_say_even_among_languages(default, documents):
 def test_other_languages_are_read_and_quoted(default, query, filler, answer):
     best = default.rank(query, [OWLS, filler * 6, f"{filler * 3}{answer} {filler * 3}"])[0]
     assert best.index == 2 and answer in quoted(best) and len(best.quotes) <= 2
+
+
+@pytest.mark.parametrize("clauses", [1, 12])
+def test_a_strong_document_does_not_hide_anothers_answer_in_a_later_block(default, clauses):
+    opening = (
+        "This leaflet is about the deposit that a tenant pays to a landlord. A landlord may keep a deposit in a bank."
+    )
+    answer = "After you move out, the money is paid back within three weeks."
+    leaflet = "\n\n".join([opening, *[f"{BREAD} {OWLS} {PARKING}"] * 2 * clauses, answer])
+    alone, beside = (
+        next(hit for hit in default.rank(QUESTION, [leaflet, other]) if hit.index == 0) for other in (BREAD, TENANCY)
+    )
+    assert answer in alone.summary and answer in beside.summary
+    assert beside.score == pytest.approx(alone.score, abs=0.15)
+
+
+def test_a_servers_warm_up_reaches_the_last_model(default):
+    def down(lists):
+        raise BackendError("the ranker is down")
+
+    service = Service(replace(default, ranker=SimpleNamespace(rank=down, fingerprint="down")), ApiSettings())
+    service.warm_up()
+    assert service.failure == "the ranker is down"
