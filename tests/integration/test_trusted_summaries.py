@@ -14,7 +14,7 @@ from sumrank_jax.cli import main
 from sumrank_jax.core.errors import BackendError
 from sumrank_jax.data.sentences import split_sentences
 from sumrank_jax.pipeline.request import MAX_QUERY_CHARACTERS
-from sumrank_jax.serving.service import Service
+from sumrank_jax.serving.service import RerankService
 from sumrank_jax.serving.settings import ApiSettings
 
 QUESTION = "How long may a landlord keep a deposit after the tenant moves out?"
@@ -179,6 +179,6 @@ def test_a_servers_warm_up_reaches_the_last_model(default):
     def down(lists):
         raise BackendError("the ranker is down")
 
-    service = Service(replace(default, ranker=SimpleNamespace(rank=down, fingerprint="down")), ApiSettings())
+    service = RerankService(replace(default, ranker=SimpleNamespace(rank=down, fingerprint="down")), ApiSettings())
     service.warm_up()
     assert service.failure == "the ranker is down"
