@@ -1,4 +1,4 @@
-"""The LanguageModel seam: many prompts in, completions or scores out."""
+"""The LanguageModel interface: many prompts in, completions or scores out."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,23 +16,23 @@ class Request:
     prompt: Tokens
     max_tokens: int
     temperature: float = 0.0  # above 0 needs "sample"
-    seed: int = 0  # with the prompt, this alone decides a sample: the rest of the batch has no say
+    seed: int = 0  # a sample depends only on this and the prompt, not on the rest of the batch
     ignore_stop: bool = False  # write exactly max_tokens
-    # Needs "constrain". Given the tokens so far, the ids that may come next; none ends the completion.
+    # Needs "constrain". Maps the tokens so far to the ids that may come next; an empty result ends the completion.
     constraint: Callable[[Tokens], Tokens] | None = None
-    # Needs "score". A continuation whose probability is reported, from the prefill that decoding needs anyway.
+    # Needs "score". A continuation whose probability is reported. It is scored in the prompt's own prefill pass.
     probe: Tokens = ()
     probe_allowed: Sequence[Tokens] = ()  # for each of its tokens, the ids that the probability is renormalised over
     skip_above: float = 1.0  # if the probe is more probable than this, nothing is decoded
-    avoid_below: float = 0.0  # if it is less probable than this, the completion doesn't start with its first token
-    # What the completion is likely to copy from, or to start as the first of them does. It changes only the speed.
+    avoid_below: float = 0.0  # if the probe is less probable than this, the completion can't start with its first token
+    # Sources for prompt-lookup decoding; the first draft is the start of the first source. They affect only speed.
     sources: Sequence[Tokens] = ()
 
 
 @dataclass(frozen=True)
 class Completion:
     tokens: tuple[int, ...]  # with the stop token, if one ended it and the back end reports it
-    # Of each token among those that the constraint allows, at the request's temperature (1 when greedy).
+    # One for each token, renormalised over the allowed tokens, at the request's temperature (1 when greedy).
     logprobs: tuple[float, ...] | None = None
     probe_probability: float | None = None
 
@@ -57,11 +57,11 @@ class LanguageModel(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """Covers whatever decides the output: weights, adapter and precision."""
+        """A digest of everything that determines the output: weights, adapter and precision."""
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        """What a model trained here carries with it. "prompt" holds the settings of the prompt that it learned."""
+        """The metadata that training saved with the model. "prompt" holds the settings of its training prompt."""
 
     def generate(self, requests: Sequence[Request]) -> list[Completion]: ...
 

@@ -72,7 +72,10 @@ class ChatModel(HTTPModel):
 
 
 def _answer(choice: _Choice, counts: Counts, limit: int) -> str:
-    """The reply without its reasoning. It may end at the limit, but not because something else took its room."""
+    """The reply without its reasoning.
+
+    An answer may be cut off at `limit`. It is an error if reasoning or the server's context cut it short instead.
+    """
     message = choice.message
     text, thoughts = _THOUGHT.subn("", message.content or "")
     if choice.finish_reason == "length":

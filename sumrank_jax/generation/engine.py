@@ -36,14 +36,14 @@ ACCELERATOR_PASS = 16384  # tokens, for each batch shard
 CPU_PASS = 2048  # tokens
 _LARGE_POOL_BYTES = 2**27  # for a CPU
 _SMALL_POOL_BYTES = 2**29  # for an accelerator
-PAGE_UNIT = 16  # each shard's pages number a multiple of it
-MAX_SAMPLES = 16  # requests with one prompt that share its slot
+PAGE_UNIT = 16  # each shard's page count is a multiple of this
+MAX_SAMPLES = 16  # the most requests with the same prompt that share a slot
 
 _log = logging.getLogger(__name__)
 
 
 class EngineSettings(Settings):
-    """What the engine may use at once. A setting that is left out follows the device."""
+    """The engine's resource limits. One that is left out gets a default for the device."""
 
     cache_gib: float | None = Field(None, gt=0)  # for keys and values, over all devices
     max_sequences: int | None = Field(None, gt=0)  # decoded together
@@ -51,7 +51,7 @@ class EngineSettings(Settings):
     speculate: bool = True  # verify a draft of several tokens in each step, while drafts are accepted
 
     def sequences(self, cpu: bool, shards: int) -> int:
-        """A multiple of the mesh's batch shards."""
+        """How many sequences are decoded together, rounded up to a multiple of the mesh's batch shards."""
         return -(-(self.max_sequences or (32 if cpu else ACCELERATOR_SEQUENCES * shards)) // shards) * shards
 
     def pass_tokens(self, cpu: bool, shards: int) -> int:
@@ -109,15 +109,16 @@ class Engine:
         return scores
 
     def slots(self, count: int, samples: int, pages: int, at_least: int) -> Slots:
-        """Room for `count` prompts in `pages` pages, or what the budget allows. Each shard has `at_least` or more."""
+        """Slots for `count` prompts, with `pages` pages if the budget allows, and `at_least` pages on each shard."""
         weights, split, dtype = self._weights, self._shards, storage_dtype(self.model.precision)
         count = -(-count // split)
         page_bytes = 2 * math.prod(pool_shape(weights.decoder.config, 1)) * dtype.itemsize
         budget = int(self._cache_bytes // page_bytes) // split // PAGE_UNIT * PAGE_UNIT
-        # Prompts don't divide evenly among shards, so each has room for the longest beyond its share.
+        # Prompts don't divide evenly among shards, so each gets its share plus room for the longest prompt.
         share = pages if split == 1 else min(-(-pages // split) + at_least, count * at_least)
         wanted = bucket(max(share, at_least), PAGE_UNIT, steps=8)
-        if not on_cpu() and wanted * page_bytes < _SMALL_POOL_BYTES:  # it is read too fast to be worth another shape
+        # A tighter fit wouldn't repay compiling another shape.
+        if not on_cpu() and wanted * page_bytes < _SMALL_POOL_BYTES:
             wanted = bucket(wanted, 4 * PAGE_UNIT, steps=1)
         pages = min(max(budget, bucket(at_least, PAGE_UNIT, steps=1)), wanted)
         if on_cpu() and pages * page_bytes > _LARGE_POOL_BYTES:
@@ -127,7 +128,7 @@ class Engine:
     def prefill(
         self, families: Sequence[Family], keep: bool = True, split: bool = True
     ) -> Iterator[tuple[int, Any, list[float]]]:
-        """Each family's index, Prefix (if kept) and continuations' log-probabilities, as its pass ends.
+        """Yield each family's index, Prefix (if `keep`) and continuations' log-probabilities, as its pass ends.
 
         Without `split`, each prompt stays in one row: there is more padding, and there are fewer shapes to compile.
         """
@@ -145,7 +146,7 @@ class Engine:
         for batch, cache, logprobs in overlapped(run, pack(rest, tokens, self._shards, shared, split), mesh.size):
             logprobs = np.asarray(logprobs, np.float64) if logprobs.size else np.zeros(logprobs.shape)
             for index, row, path, spans in batch.places:
-                # In the cache, each row begins with its own copy of the shared start.
+                # In the cache, each row begins with its own copy of the shared prefix.
                 rows, columns = np.divmod(path, length := batch.rows.tokens.shape[1])
                 path = np.concatenate(
                     [rows[0] * (room + length) + np.arange(shared), rows * (room + length) + room + columns]
@@ -154,13 +155,17 @@ class Engine:
             del cache
 
     def _shared_start(self, families: Sequence[Family], tokens: int) -> tuple[Past | None, int]:
-        """A row holds a common start once. When there are several rows, it is computed apart, once for all of them."""
+        """Prefill the prefix that all prompts share, and return its keys and values with its length.
+
+        Packing already shares it within a row, so this helps only when there are several rows.
+        """
         prompts = [tuple(family.prompt) for family in families]
         if len(prompts) < 2 or (on_cpu() and sum(map(len, prompts)) <= tokens):
             return None, 0
         shared = common_length(min(prompts)[:-1], max(prompts)[:-1])
         shared = min(shared, min(map(len, prompts)) - 1)
-        # A CPU would lose more by the padding, and a GPU by a mask that is no longer plainly causal.
+        # A short prefix saves less than it costs: in padding on a CPU, and in a mask that isn't plainly causal on a
+        # GPU.
         if shared < (LENGTH_UNIT // 2 if on_cpu() else max(LENGTH_UNIT // 8, min(map(len, prompts)) // 12)):
             return None, 0
         [batch] = pack([Family(prompts[0][:shared])], tokens, self._shards, split=False)
@@ -215,7 +220,7 @@ def _device_limit() -> int | None:
 
 
 def _group(outputs: Sequence[Output]) -> list[Group]:
-    """Groups of one size, each with one prompt."""
+    """Split the outputs into groups of equal size, whose outputs all have the same prompt."""
     by_prompt = defaultdict(list)
     for output in outputs:
         by_prompt[tuple(output.request.prompt)].append(output)

@@ -20,10 +20,10 @@ _SERVICE = "/jetstream_proto.Orchestrator"
 _HAS_BOS = b"\x50\x01"
 _TRANSIENT = {"UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "CANCELLED", "INTERNAL", "ABORTED"}
 _OPTIONS = [
-    ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits an old one's wait before reconnecting
+    ("grpc.use_local_subchannel_pool", 1),  # otherwise a new channel inherits an old one's reconnect backoff
     ("grpc.enable_http_proxy", 0),  # prompts aren't encrypted
 ]
-# Our server ends each reply with these.
+# The keys of the trailing metadata that our server sends with each reply.
 _WEIGHTS, _DIALECT = "sumrank-weights", "sumrank-dialect"
 
 
@@ -32,14 +32,14 @@ def identity(model: LanguageModel) -> tuple[tuple[str, str], ...]:
 
 
 def _dialect(model: LanguageModel) -> str:
-    """What a client and its server must agree on for a prompt to make sense."""
+    """A digest of what a client and its server must agree on: the tokenizer and the training prompt."""
     tokenizer = model.tokenizer
     sample = tokenizer.encode("Ranking 1,024 naïve summaries: [2] > [1]\n")
     return fingerprint(tokenizer.vocab_size, tokenizer.eos_id, sample, model.metadata.get("prompt"))
 
 
 class JetStreamModel(RemoteModel[grpc.Channel]):
-    _hosted: str | None = None  # the weights that answered first: results of two models must never mix
+    _hosted: str | None = None  # the weights behind the first reply, so that results of two models never mix
 
     def _connect(self, address: str) -> grpc.Channel:
         return grpc.insecure_channel(f"dns:///{address}", _OPTIONS)

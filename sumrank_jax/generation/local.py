@@ -13,7 +13,7 @@ class LocalSettings(EngineSettings):
     abilities: ClassVar[frozenset[Ability]] = ABILITIES
 
     kind: Literal["local"] = "local"
-    name: str  # a hub name, a model's or adapter's folder, what training wrote, built-in:NAME or random:SHAPE
+    name: str  # a hub name, a model's or adapter's folder, a training output, built-in:NAME or random:SHAPE
     adapter: str | None = None
     dtype: Precision = "auto"
     mesh: MeshSettings = MeshSettings()

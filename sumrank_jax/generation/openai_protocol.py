@@ -20,7 +20,7 @@ from sumrank_jax.generation.base import Request
 from sumrank_jax.generation.remote import RemoteModel, TransientError
 from sumrank_jax.generation.remote_options import HTTPOptions
 
-# Fields that some servers refuse: the word that such a refusal has, and the field that is sent in its place.
+# Fields that some servers reject, each with the word that identifies the error and the field to send instead.
 # vLLM on a TPU takes no seed, and OpenAI's newer models want another name for max_tokens.
 _REFUSED = {"seed": ("seed", None), "max_tokens": ("max_completion_tokens", "max_completion_tokens")}
 
@@ -57,7 +57,7 @@ class HTTPModel(RemoteModel[openai.OpenAI]):
             max_retries=0,
             http_client=openai.DefaultHttpxClient(verify=verify, trust_env=encrypted),  # no proxy for plain text
         )
-        client.organization = client.project = None  # it reads them from variables that are meant for OpenAI alone
+        client.organization = client.project = None  # the library reads these from variables meant only for OpenAI
         return client
 
     @functools.cached_property
@@ -82,7 +82,7 @@ class HTTPModel(RemoteModel[openai.OpenAI]):
         return reply
 
     def _negotiate(self, client: openai.OpenAI, path: str, body: Mapping[str, Any], refused: frozenset[str]) -> str:
-        """Send `body`, and again without any field that the server refuses. What then succeeds is remembered."""
+        """Send `body`, and retry without any field that the server rejects. A success records the rejected fields."""
         sent = {
             name: value
             for field, value in body.items()

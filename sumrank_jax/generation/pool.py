@@ -23,10 +23,10 @@ POOL_AXES = (None, "batch", "heads", None, None)
 
 
 class Copies(NamedTuple):
-    """Pages to fill from a prefill pass. Given a `count`, only that many are read, one at a time."""
+    """Pages to fill from a prefill pass. If `count` is given, only that many entries are copied, one at a time."""
 
     tokens: Any  # [entries, PAGE]: flat indices into the pass's rows
-    pages: Any  # [entries]; -1 is none
+    pages: Any  # [entries]; -1 marks an unused entry
     remote: Any  # [entries]: whether any of the tokens is on another shard than the page
     count: Any
 
@@ -36,7 +36,7 @@ def pool_shape(config: DecoderConfig, pages: int, stacks: int = 1) -> tuple[int,
 
 
 def pool_shards(config: DecoderConfig, mesh: Mesh | AbstractMesh) -> int:
-    """Into how many parts the pool is split. Where KV heads are too few for the mesh, each part is held many times."""
+    """The number of shards of the pool. KV heads that the mesh doesn't divide are replicated instead of sharded."""
     heads = shards("heads", mesh)
     return shards("batch", mesh) * (heads if config.kv_heads % heads == 0 else 1)
 

@@ -36,7 +36,7 @@ class RemoteModel[Connection](ABC):
         self.tokenizer, self.context_length, self.metadata = self._describe()
         self._addresses = deque(settings.addresses)
         self._given_up = False
-        self._held_until: dict[str, float] = {}  # by address, the end of the wait that it asked for
+        self._held_until: dict[str, float] = {}  # when each address's Retry-After wait ends
 
     def _describe(self) -> tuple[Tokenizer, int, Mapping[str, Any]]:
         """The model's tokenizer, context length and metadata."""
@@ -53,7 +53,7 @@ class RemoteModel[Connection](ABC):
 
     @abstractmethod
     def _weights(self) -> str:
-        """The best that is known of which weights the server holds."""
+        """The best available identifier of the weights that the server holds."""
 
     @property
     def fingerprint(self) -> str:
@@ -78,7 +78,7 @@ class RemoteModel[Connection](ABC):
                 raise RecipeError(f"a request needs a model that can {ability}, and this back end can't")
 
     def _map[Item, Result](self, call: Callable[[Connection, Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Every item's result, or a BackendError. Only tries in a row that finish no item count as retries."""
+        """Every item's result, or a BackendError. Only consecutive attempts that finish no item count as retries."""
         pending, results = deque(range(len(items))), dict[int, Result]()
         # Once the retries have run out, calls fail at once until a server is back, so that a fallback is quick.
         retries, tries = 0 if self._given_up else self.settings.retries, 0
@@ -89,7 +89,7 @@ class RemoteModel[Connection](ABC):
                 results[index] = call(connection, items[index])
 
             def show_progress() -> None:
-                """On the calling thread, where the API server lets other requests in and drops abandoned ones."""
+                """Runs on the calling thread, since the API server pauses or cancels requests at progress updates."""
                 nonlocal shown
                 news = len(results) - shown
                 shown += news
@@ -112,7 +112,7 @@ class RemoteModel[Connection](ABC):
         return [results[index] for index in range(len(items))]
 
     def _hold(self, address: str) -> float:
-        """The seconds left of the wait that `address` asked for. It binds every thread and every later call."""
+        """The seconds left of the Retry-After wait of `address`, which applies to every thread and every later call."""
         return max(self._held_until.get(address, -math.inf) - time.monotonic(), 0)
 
     def _live(self, failures: Mapping[str, str]) -> list[str]:
@@ -138,7 +138,7 @@ class RemoteModel[Connection](ABC):
         finish: Callable[[Connection, int], None],
         tick: Callable[[], None],
     ) -> dict[str, str]:
-        """Work through `pending`; give the addresses that failed. A worker that fails puts its item back and ends."""
+        """Process `pending`, and return the addresses that failed. A worker that fails requeues its item and exits."""
         failures = {}
 
         def work(address: str, connection: Connection) -> None:

@@ -1,4 +1,4 @@
-"""How a remote model is reached and asked."""
+"""Options for connecting to a remote model and sending it requests."""
 
 from typing import Annotated, ClassVar
 from urllib.parse import urlsplit
@@ -41,10 +41,11 @@ def _extra_fields(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
 class RemoteOptions(Settings):
     abilities: ClassVar[frozenset[Ability]] = frozenset()
 
-    name: str  # the hosted model, for its tokenizer and learned prompt; its weights aren't downloaded
+    name: str  # the hosted model, for its tokenizer and training prompt; its weights aren't downloaded
     addresses: tuple[str, ...]  # servers of that one model
     context_length: PositiveInt | None = None  # the server's, where that is less than the model's
-    version: str = ""  # change it with the weights of a server that can't identify them, so that stored work is redone
+    # Change this when a server that can't identify its weights gets new ones, so that stored results are recomputed.
+    version: str = ""
     concurrency: PositiveInt = 256  # prompts in flight to each address
     timeout: PositiveFloat = 600  # seconds for one prompt, its wait in the server's queue included
     retries: NonNegativeInt = 5  # after pauses that double from 0.5 s up to 30 s

@@ -13,11 +13,11 @@ class Choice(NamedTuple):
     temperatures: Any  # [slots, run, samples]; 0 is greedy
     seeds: Any  # [slots, run, samples, 2] uint32
     banned: Any  # [slots, run, samples]: a token that may not come first, or -1
-    allowed: Any = None  # [slots, run, samples, any number] of token ids, filled up with -1; all -1 allows any
+    allowed: Any = None  # [slots, run, samples, any number] of token ids, padded with -1; all -1 allows any token
 
 
 def choose(logits: Array, choice: Choice, steps: Array) -> tuple[Array, Array]:
-    """Tokens and their log-probabilities among the allowed ones. A draw depends on its own seed and step alone."""
+    """Tokens and their log-probabilities among the allowed ones. A draw depends only on its own seed and step."""
     sampled = choice.temperatures > 0
     logits = restrict(logits / jnp.where(sampled, choice.temperatures, 1)[..., None], choice.allowed)
     banned = jnp.where(steps == 0, choice.banned, -1)

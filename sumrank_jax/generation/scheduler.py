@@ -1,6 +1,6 @@
 """Continuous batching: a prompt takes a slot as soon as one is free, and leaves it when its requests end.
 
-Every decision follows from the requests and the tokens so far, so all hosts of a pod launch the same steps.
+Scheduling depends only on the requests and the tokens so far, so all hosts of a pod launch the same steps.
 """
 
 from collections.abc import Iterator, Sequence, Set
@@ -14,7 +14,7 @@ from sumrank_jax.generation.slots import Prefix, Slots
 
 @dataclass
 class Output:
-    """A request's completion while it is written."""
+    """A request's completion while it is being decoded."""
 
     request: Request
     tokens: list[int] = field(default_factory=list)
@@ -25,7 +25,7 @@ class Output:
     done: bool = False
 
     def __post_init__(self) -> None:
-        self.constraint = self.request.constraint and cache(self.request.constraint)  # the drafter asks it too
+        self.constraint = self.request.constraint and cache(self.request.constraint)  # the drafter calls it too
         self._look_ahead()
 
     @cached_property
@@ -57,9 +57,9 @@ type Group = Sequence[Output]  # they share a prompt
 def decode(
     arrivals: Iterator[tuple[Group, Prefix]], slots: Slots, stop_ids: Set[int], burst: int, speculate: bool
 ) -> Iterator[int]:
-    """Write each group's outputs, reading the tokens every `burst` steps.
+    """Decode each group's outputs, fetching tokens from the device every `burst` steps.
 
-    After each arrival and each burst, it yields the number of outputs that have ended since.
+    After each arrival and each burst, it yields the number of outputs that have ended since the last yield.
     """
     active: dict[int, Group] = {}
     waiting = next(arrivals, None)

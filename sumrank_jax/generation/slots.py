@@ -22,32 +22,32 @@ from sumrank_jax.model.weights import device_bytes
 
 _PAGES_AT_ONCE = 16
 
-type Allowed = Mapping[tuple[int, int, int], Tokens]  # the only tokens that may follow (slot, place in the run, sample)
+type Allowed = Mapping[tuple[int, int, int], Tokens]  # the allowed next tokens, by (slot, position in the run, sample)
 
 
 class Prefix(NamedTuple):
-    """A prompt after prefill. Its arrays are those of the pass that it was in, and no later call changes them."""
+    """A prompt after prefill. `cache` belongs to its whole prefill pass, and no later call modifies it."""
 
     cache: pool.Cache  # [layers, rows, tokens, kv width]
     path: np.ndarray  # the flat index of each of the prompt's tokens in those rows
 
 
 def pages_needed(requests: Sequence[Request]) -> int:
-    """For requests that share a prompt, and so a slot."""
+    """The pages for requests that share a prompt, and therefore a slot."""
     longest = max(request.max_tokens for request in requests)
     return -(-(len(requests[0].prompt) - 1 + longest * len(requests)) // PAGE)
 
 
 def steps_at_once() -> int:
-    """An accelerator would wait for the host after each step; a CPU would only decode past a stop token."""
+    """Steps per sync with the host. An accelerator idles at each sync; a CPU would only decode past a stop token."""
     return 1 if on_cpu() else 8
 
 
 def table_sizes(pages: int, page_bytes: int, weight_bytes: int) -> list[int]:
-    """How many of a shard's `pages` a step can be compiled to read.
+    """The page-table sizes that a step can be compiled for, given a shard's number of `pages`.
 
-    Sizes double, and start where the pages weigh an eighth of the weights, which every step reads anyway. Past half
-    the pool, reading all of it in place is cheaper than gathering the live pages.
+    Sizes double, starting where the pages take an eighth of the bytes of the weights, which every step reads anyway.
+    Past half the pool, reading all of it in place is cheaper than gathering the live pages.
     """
     least = bucket(weight_bytes // 8 // page_bytes, 8, steps=1)
     return [size for size in ladder(pages, least, steps=1) if 2 * size <= pages] + [pages]
@@ -56,15 +56,15 @@ def table_sizes(pages: int, page_bytes: int, weight_bytes: int) -> list[int]:
 class Slots:
     """Sequences that are being decoded. Each slot has `samples` requests with one prompt.
 
-    `slots` and `pages` are divided evenly among the mesh's batch shards, and a slot has pages of its own shard alone.
+    `slots` and `pages` are divided evenly among the mesh's batch shards, and a slot uses only its own shard's pages.
     """
 
     def __init__(self, weights: Weights, mesh: Mesh, dtype: DTypeLike, slots: int, samples: int, pages: int) -> None:
         self.mesh, self._shards, self._config = mesh, shards("batch", mesh), weights.decoder.config
         one_cpu = on_cpu() and mesh.size == 1
-        # On a CPU an empty slot costs as much as a full one, so a step runs only the first few that hold them all.
+        # On a CPU an empty slot costs as much as a full one, so a step runs only up to the last slot in use, bucketed.
         self.widths = ladder(slots, 4, steps=1) if one_cpu else [slots]
-        # A step multiplies few rows, so on a CPU widening the weights would cost more than slow bfloat16 does.
+        # A step multiplies few rows, so on a CPU upcasting the weights would cost more than slow bfloat16 does.
         self._decoder = weights.decoder.multiplying_in(np.dtype(dtype)) if on_cpu() else weights.decoder
         with jax.set_mesh(mesh):
             self._stacks = steps.stacks(Weights(self._decoder, weights.adapter))
@@ -82,7 +82,7 @@ class Slots:
         self._choice = Choice(temperatures, seeds, np.full((slots, samples), -1, np.int32))
 
     def vacancy(self, prefix: Prefix, requests: Sequence[Request]) -> int | None:
-        """A free slot whose shard has the pages for these requests: where the prefix is, or else the emptiest."""
+        """A free slot on a shard with enough free pages: the prefix's shard if possible, or else the emptiest."""
         free_slots = np.setdiff1d(np.arange(len(self._tokens)), self._owners)
         homes, free_pages = free_slots // self._shard_slots, (self._owners < 0).sum(1)
         room = free_pages[homes]
@@ -108,9 +108,10 @@ class Slots:
                 self._pool = [pool.insert(cache, stack, prefix.cache, copies) for stack, cache in enumerate(self._pool)]
 
     def _copies(self, prefix: Prefix, pages: np.ndarray, shard: int) -> Iterator[pool.Copies]:
-        """With the same shapes for every prompt of a pass.
+        """The copies that move a prefix into `pages`. Their shapes are the same for every prompt of a pass.
 
-        A GPU waits for the host at each turn of a loop whose length isn't fixed, so there pages go in groups.
+        A GPU syncs with the host at each iteration of a variable-length loop, so there pages are copied in groups of a
+        fixed size.
         """
         count, grouped = -(-(len(prefix.path) - 1) // PAGE), not on_cpu() and self._shards == 1
         most = -(-min(math.prod(prefix.cache[0].shape[1:3]), self._config.context_length) // PAGE)
@@ -137,12 +138,12 @@ class Slots:
 
     @property
     def draft_length(self) -> int:
-        """The most that `verify` takes for each slot. A step costs little more until it has some tens of rows."""
+        """The longest draft that `verify` takes per slot. A step's cost barely grows until it has some tens of rows."""
         few = self._width <= (8 if on_cpu() else 64 * self._shards)
         return 0 if self._tokens.shape[1] > 1 else 7 if few else 3
 
     def verify(self, drafts: Mapping[int, Tokens], allowed: Allowed) -> list[list[tuple[int, float]]]:
-        """One step. Gives each slot's next token with its log-probability, and one more for each accepted token."""
+        """Verify drafts in one step. Returns each slot's accepted tokens and one more, with their log-probabilities."""
         fed = np.repeat(self._tokens[: self._width], 1 + self.draft_length, 1)
         real = np.zeros(fed.shape, bool)
         for slot, draft in drafts.items():
@@ -187,7 +188,7 @@ class Slots:
         return map(np.stack, zip(*jax.device_get(outputs), strict=True))
 
     def _live_pages(self, ahead: int, least: int) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
-        """The pages, owners and offsets of a PageTable that holds all that is written within `ahead` more tokens."""
+        """The pages, owners and offsets of a PageTable that covers each sequence and its next `ahead` tokens."""
         ends = self._prefilled + (self._written + ahead) * self._tokens.shape[1]
         live = (self._owners >= 0) & (self._offsets < ends[self._owners])
         owners = np.where(live, self._owners % self._shard_slots, -1)

@@ -1,9 +1,9 @@
 """The engine's passes through the model: pure `prefill` and `step`.
 
-A slot holds one prompt and the samples that continue it, such as GRPO's rollouts. Its pages hold the prompt but for its
-last token, then each step's input of every sample in turn. So the first step feeds that last token, and every token,
-the first too, is chosen by the same code. A step can feed each sample a run of tokens, of which all but the first are a
-draft; what a rejected draft left in the pages is overwritten by the next step.
+A slot holds one prompt and the samples that continue it, such as GRPO's rollouts. Its pages hold the prompt without its
+last token, followed by the samples' input tokens, interleaved. The first step feeds that last prompt token, so the same
+code chooses every output token, including the first. A step can feed each sample a run of tokens, of which all but the
+first are a draft. The next step overwrites what a rejected draft left in the pages.
 """
 
 import functools
@@ -38,7 +38,7 @@ _NO_PAGE = 2**30  # a write to it is dropped
 
 
 class PageTable(NamedTuple):
-    """The pages that a step reads. Each shard's entries come in turn, and number its own pages and slots from 0."""
+    """The pages that a step reads. Entries are grouped by shard, and page and slot numbers are local to the shard."""
 
     pages: Any  # [entries]; None if the entries are the whole pool
     owners: Any  # [entries]: each page's slot, or -1
@@ -48,7 +48,7 @@ class PageTable(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    """What attention does in every layer of a step."""
+    """The page indices and attention mask of a step, which all layers share."""
 
     pages: Array | None
     owners: Array
@@ -59,7 +59,7 @@ class _Plan(NamedTuple):
 
 
 def gather_weights(weights: Weights) -> Weights:
-    """A copy that isn't split over `fsdp`, in the type that it is multiplied in if that is narrower.
+    """A copy that is all-gathered over `fsdp`, and cast to the compute dtype if that is narrower.
 
     Each array has a program of its own, so that only one is in transit at a time.
     """
@@ -102,7 +102,10 @@ def prefill(weights: Weights, rows: Rows, past: Past | None, cache: DTypeLike | 
 def step(
     decoder: Decoder, stacks: list[Stack], pool: Pool, tokens: Array, table: PageTable, choice: Choice
 ) -> tuple[Pool, Array, Array]:
-    """Feed `tokens` [slots, run, samples]; give what follows each, and its log-probability. `choice` has that shape."""
+    """Feed `tokens` [slots, run, samples], and return the pool, each one's next token and its log-probability.
+
+    The fields of `choice` have the same leading shape as `tokens`.
+    """
     (x, angles, plan), written = _begin(decoder, tokens, table), []
     for stack, cache in zip(stacks, pool, strict=True):
         x, cache = _run(stack, cache, x, angles, plan)

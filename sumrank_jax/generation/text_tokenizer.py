@@ -50,7 +50,7 @@ class TextTokenizer(Tokenizer):
         return [*system, {"role": "user", "content": self.decode(prompt[end:])}]
 
     def encode_reply(self, text: str) -> list[int]:
-        """What the model copied from its prompt is as the user wrote it."""
+        """Encode a reply, without the zero-width spaces that `chat` inserted and the model may have copied."""
         return self.encode(re.sub(rf"(?<=[<\[]){_BREAK}", "", text))
 
 

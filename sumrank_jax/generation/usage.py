@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass
 class Usage:
     replies: int = 0
     prompt_tokens: int = 0
-    completion_tokens: int = 0  # with those spent on reasoning
+    completion_tokens: int = 0  # including reasoning tokens
     uncounted: int = 0  # replies for which the server gave no count
 
     def __add__(self, other: "Usage") -> "Usage":

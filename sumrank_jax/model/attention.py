@@ -28,7 +28,7 @@ def attention(q: Array, k: Array, v: Array, mask: Mask, causal: bool = False) ->
     attend = cudnn_causal_attention if causal and name == "cudnn" else BACKENDS[name]
     if not is_sharded():
         return attend(q, k, v, mask)
-    # A device needs the keys of its own query heads, so with few KV heads several devices hold the same one.
+    # Each device needs the KV heads of its own query heads, so KV heads are replicated if there are too few.
     kv_heads = math.lcm(k.shape[2], shards("heads"))
     if q.shape[2] % kv_heads == 0:
         k, v = (jnp.repeat(x, kv_heads // x.shape[2], 2) for x in (k, v))

@@ -32,7 +32,7 @@ def gathered_attention(q: Array, k: Array, v: Array, mask: Mask) -> Array:
 
 @jax.custom_vjp
 def _by_block(q: Array, k: Array, v: Array, indices: Array, mask: Mask) -> Array:
-    """Each block of queries gathers the keys that it sees, so the work follows what is visible, not the row's square.
+    """Each block of queries gathers its visible keys, so the cost scales with those, not with the squared row length.
 
     q: [blocks, kv heads, queries of one kv head, size]; k and v: [kv heads x keys, size]; indices: [blocks, queries]
     """
@@ -53,7 +53,7 @@ def _forward(q: Array, k: Array, v: Array, indices: Array, mask: Mask) -> tuple[
 
 
 def _backward(saved: tuple[Any, ...], gradient: Array) -> tuple[Array, Array, Array, None, None]:
-    """Each block's softmax is computed again, not stored."""
+    """Each block's softmax is recomputed rather than stored."""
     q, k, v, indices, mask, mixed = saved
     times = functools.partial(product, dtype=q.dtype)
 
@@ -81,7 +81,7 @@ _by_block.defvjp(_forward, _backward)
 
 
 def _widths(attend: Callable[..., Any], mask: Mask) -> tuple[list[Callable[..., Any]], Array]:
-    """A version of `attend` for each number of keys on a ladder, and the least that each block can use."""
+    """A version of `attend` for each bucketed number of keys, and each block's index of the smallest that fits."""
     widths = ladder(len(mask.ends), KEY_UNIT, steps=8)
     return [functools.partial(attend, width) for width in widths], (mask.counts[:, None] > jnp.array(widths)).sum(-1)
 

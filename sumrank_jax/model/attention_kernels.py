@@ -1,7 +1,7 @@
 """Attention on the accelerators' flash kernels: cuDNN's on Ampere and later GPUs, and splash attention on TPUs.
 
-Neither can state a forest's mask compactly, so each takes a dense one for a chunk of queries at a time, with only the
-keys up to that chunk's end.
+Neither kernel can express the trie mask of packed rows compactly, so each gets a dense mask for one chunk of queries at
+a time, with only the keys up to that chunk's end.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from jax.ad_checkpoint import checkpoint_name
 from sumrank_jax.model.mask import COSTLY, Mask, visible
 
 CUDNN_CHUNK = 1024
-SPLASH_CHUNK = 4096  # it skips masked blocks by itself
+SPLASH_CHUNK = 4096  # splash attention skips masked blocks by itself
 SPLASH_BLOCK = 512
 
 
@@ -40,7 +40,7 @@ def splash_attention(q: Array, k: Array, v: Array, mask: Mask, interpret: bool =
 
     def one_row(row: tuple[Array, ...]) -> Array:
         *inputs, seen = row
-        seen = padded(seen, 0, 1).at[len(seen) :, 0].set(True)  # a query that saw nothing would divide by 0
+        seen = padded(seen, 0, 1).at[len(seen) :, 0].set(True)  # a fully masked query would divide by 0
         kernel = splash.make_splash_mha_single_device(seen[None], block_sizes=sizes, interpret=interpret)
         # JAX 0.12 turns this flag into a traced array and then branches on it.
         kernel.fwd_mask_info = kernel.fwd_mask_info._replace(is_dynamic_mask=True)

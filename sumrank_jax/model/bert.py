@@ -1,4 +1,4 @@
-"""The BERT encoder, which is also XLM-RoBERTa's. A new one holds shapes alone."""
+"""The BERT encoder, which XLM-RoBERTa uses too. A new instance holds only shapes, not values."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -58,7 +58,7 @@ class EncoderLayer(nnx.Module):
         self.mlp_norm = LayerNorm(f"{source}.output.LayerNorm", config, layers)
 
     def __call__(self, x: Array, visible: Array, positions: int | None = None) -> Array:
-        """The output at the first `positions` positions, or at all."""
+        """The output at the first `positions` positions, or at every position if that is None."""
         dtype, wanted = self.dtype, x[:, :positions]
         q, k, v = (
             projection(source, dtype).reshape(*source.shape[:2], self.heads, -1).swapaxes(1, 2)
@@ -108,5 +108,5 @@ class BertHead(nnx.Module):
 
 
 def first_position(config: Config) -> int:
-    """RoBERTa counts positions from after its padding's id."""
+    """RoBERTa's position ids start after its padding token's id."""
     return config.get("pad_token_id", 1) + 1 if config["model_type"] == "xlm-roberta" else 0

@@ -2,7 +2,7 @@
 
 
 def bucket(size: int, unit: int, steps: int = 4) -> int:
-    """The least size from `size` up that is a multiple of `unit`, with at most `steps` sizes between doublings."""
+    """Round `size` up to a bucket: a multiple of `unit`, with at most `steps` buckets per doubling."""
     step = max(unit, (1 << max(size - 1, 1).bit_length() - 1) // steps // unit * unit)
     return max(unit, -(-size // step) * step)
 

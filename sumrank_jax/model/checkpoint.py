@@ -21,7 +21,7 @@ from sumrank_jax.model.weights import map_parameters, parameters
 
 FORMAT_VERSION = 1
 STEPS = "checkpoints"  # the folder, within a stage's, that has one checkpoint for each kept step
-_STAGES = ("grpo", "sft", "ranker", "reader")  # a training folder stands for the first of these that it has
+_STAGES = ("grpo", "sft", "ranker", "reader")  # a training folder resolves to the first of these that it has
 
 
 class _Best(BaseModel):
@@ -51,12 +51,12 @@ class Checkpoint:
 
     @property
     def descriptions(self) -> dict[str, str]:
-        """The text of each file of a model's folder but the weights."""
+        """The text of each file in the model's folder, except the weights."""
         _ = self.progress
         return self._json("descriptions", dict[str, str])
 
     def restore[M: nnx.Module](self, placed: M, item: str = "weights") -> M:
-        """Values for a module's shapes, on whatever mesh and in whatever type those have."""
+        """Load the values for the shapes in `placed`, with their sharding and dtype."""
         import orbax.checkpoint as ocp
 
         try:
@@ -88,7 +88,7 @@ class Checkpoint:
 
 @contextmanager
 def _abandoned_reads_silenced() -> Iterator[None]:
-    """When one read fails Orbax closes its event loop, and each of the others prints a traceback as it ends."""
+    """When one read fails, Orbax closes its event loop, and every pending read then prints a traceback."""
     previous = sys.unraisablehook
 
     def hook(lost: "sys.UnraisableHookArgs") -> None:
@@ -107,12 +107,12 @@ def _abandoned_reads_silenced() -> Iterator[None]:
 
 @jax.jit
 def _finite(values: dict[str, jax.Array]) -> dict[str, jax.Array]:
-    """On the devices, so that every host gets the same answer."""
+    """Computed on the devices, so that every host gets the same answer."""
     return {key: jnp.isfinite(value).all() for key, value in values.items()}
 
 
 def by_key(module: nnx.Module) -> dict[str, Any]:
-    """Keys come from Hugging Face's tensor names, so that the format doesn't follow our classes."""
+    """Keys come from Hugging Face's tensor names, so that the format doesn't depend on our class structure."""
     return {_key(weight): weight.get_value() for weight in parameters(module)}
 
 
@@ -126,7 +126,7 @@ def latest_checkpoint(stage: epath.Path) -> Checkpoint | None:
 
 
 def find_checkpoint(name: str) -> Checkpoint | None:
-    """A checkpoint itself, or the best on dev (else the latest) of a stage's folder or a training folder."""
+    """The checkpoint at `name`. For a stage's or a training folder: the best on dev, or else the latest."""
     folder = epath.Path(name)
     if (folder / "progress").is_dir():
         return Checkpoint(folder)

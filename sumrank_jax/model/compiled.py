@@ -1,4 +1,4 @@
-"""Compiled programs, kept between runs. JAX makes the keys and the entries, and this module stores them.
+"""Storage for JAX's persistent compilation cache. JAX still makes the keys and the entries.
 
 JAX's own store writes in place, so a full disk or a kill leaves an entry that warns on every later run and is never
 made again. It also writes from process 0 only, which leaves the other hosts of a pod compiling at every start.
@@ -17,7 +17,7 @@ from sumrank_jax.core.files import atomic_path, cache_folder
 
 
 class Entries:
-    """An entry appears whole or not at all. A damaged one counts as missing, and a failed write is ignored."""
+    """Entries are written atomically. A damaged one counts as missing, and a failed write is ignored."""
 
     def __init__(self, folder: str) -> None:
         self._path = Path(folder)  # JAX reads this name

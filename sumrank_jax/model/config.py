@@ -46,7 +46,7 @@ class DecoderConfig:
         try:
             head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
             context_length = config["max_position_embeddings"]
-            if rope_type(rope) == "yarn":  # Qwen's instructions add YaRN and leave max_position_embeddings as it was
+            if rope_type(rope) == "yarn":  # Qwen's docs enable YaRN without raising max_position_embeddings
                 trained_length = rope.get("original_max_position_embeddings") or context_length
                 context_length = max(context_length, int(trained_length * (rope["factor"] or 1)))
             return cls(

@@ -1,7 +1,8 @@
 """The one decoder (Qwen2.5, Qwen3, Llama) behind prefill, decoding and training.
 
-A new Decoder holds shapes alone; `weights.fill` gives it values. Its layers are one Layer whose arrays have a leading
-axis, so compile time doesn't grow with depth. What attention reads is the caller's business.
+A new Decoder holds only shapes; `weights.fill` loads its values. The layers are stacked along a leading axis in one
+Layer and scanned, so compile time doesn't grow with depth. The caller supplies the attention function, and with it any
+KV cache.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from sumrank_jax.model.runtime import on_cpu
 from sumrank_jax.model.sharding import constrain, shards
 
 # (carry, layer index, queries, keys, values), the last three [rows, tokens, heads, head size]
-# -> (carry, a function that gives the mixed values, an output to keep)
+# -> (carry, a function that computes the attention output, a per-layer output to keep)
 type Attend = Callable[[Any, Array, Array, Array, Array], tuple[Any, Callable[[], Array], Any]]
 type Updates = dict[str, Callable[[Array], Array]]  # an adapter's addition to each projection, by name
 
@@ -38,7 +39,7 @@ class Linear(nnx.Module):
     def __init__(self, source: str, shape: tuple[int, int], axes: tuple[str, str], layers: int, bias: bool = False):
         self.weight = parameter(f"{source}.weight", shape, axes, layers)  # [out, in]
         self.bias = parameter(f"{source}.bias", shape[:1], axes[:1], layers) if bias else None
-        self.scale: nnx.Param | None = None  # of each row, if the weight is int8
+        self.scale: nnx.Param | None = None  # one for each row, if the weight is int8
 
     def __call__(self, x: Array, dtype: jnp.dtype, exact: bool = False) -> Array:
         """With `exact`, the result is never rounded to `dtype`, which would make different scores tie."""
@@ -96,7 +97,7 @@ class Layer(nnx.Module):
         return q.astype(self.dtype), k.astype(self.dtype), v.astype(self.dtype)
 
     def finish(self, x: Array, mixed: Array, updates: Updates) -> Array:
-        """The layer's output, given what attention made of x."""
+        """The layer's output, from its input `x` and the attention output `mixed`."""
         x += self._project("o_proj", mixed.reshape(*x.shape[:2], -1).astype(self.dtype), updates)
         normed = self.mlp_norm(constrain(x, "batch", None, None)).astype(self.dtype)
         hidden = jax.nn.silu(self._project("gate_proj", normed, updates)) * self._project("up_proj", normed, updates)
@@ -111,7 +112,7 @@ class Layer(nnx.Module):
 
 class Decoder(nnx.Module):
     def __init__(self, config: DecoderConfig, dtype: jnp.dtype, tokens: int):
-        """`dtype` is that of matrix products; `tokens` counts the embedding's rows that are real tokens."""
+        """`dtype` is the dtype of matrix products; `tokens` counts the embedding rows that are real tokens."""
         self.config, self.dtype, self.tokens = config, dtype, tokens
         table = (config.vocab_size, config.width), ("vocab", "width")
         self.embedding = parameter("model.embed_tokens.weight", *table)
@@ -134,7 +135,7 @@ class Decoder(nnx.Module):
         return self.embedding if self.head is None else self.head
 
     def logits(self, x: Array, head: Array | None = None) -> Array:
-        """[rows, tokens, vocabulary], by the output weight or a copy of it. Rows that are no token get -inf."""
+        """[rows, tokens, vocabulary]. `head` may be a copy of the output weight. The vocabulary's padding gets -inf."""
         x, head = _rounded(self.norm, self.dtype)(x), self.output_weight[...] if head is None else head
         logits = constrain(project(constrain(x, "batch", None, None), head, self.dtype), "batch", None, "vocab")
         if self.tokens < self.config.vocab_size:
@@ -155,7 +156,7 @@ def run_layers(
 ) -> tuple[Array, Any, Any]:
     """The last layer's output [rows, tokens, width], attention's last carry, and its outputs stacked by layer.
 
-    With `keys_only` nobody reads the first of these, so the last layer stops at its keys and values.
+    With `keys_only` the hidden states aren't needed, so the last layer stops after its keys and values.
     """
     count = layers.attention_norm.weight.shape[0]
 
@@ -170,7 +171,7 @@ def run_layers(
 
         return (jax.lax.cond(index < count - 1, finish, lambda: x) if keys_only else finish(), carry), output
 
-    # Without `remat` the backward pass still redoes what is cheap, since storing that takes longer.
+    # Even without `remat`, the backward pass recomputes cheap values, since storing them takes longer.
     kept = None if remat else jax.checkpoint_policies.save_only_these_names(COSTLY)
     body = jax.checkpoint(run, prevent_cse=False, policy=kept)
     (x, carry), outputs = jax.lax.scan(body, (x, carry), (jnp.arange(count), layers, adapter))
@@ -178,11 +179,11 @@ def run_layers(
 
 
 def _rounded[M: nnx.Module](module: M, dtype: jnp.dtype) -> M:
-    """So that float32 weights in training give exactly what their bfloat16 copy gives."""
+    """Cast weights to `dtype`, so that float32 training weights give exactly the results of their bfloat16 copy."""
     return jax.tree.map(lambda weight: weight if weight.dtype == jnp.int8 else weight.astype(dtype), module)
 
 
 def _as_stored(weight: Array) -> Array:
-    """To gather a layer's matrix along its columns, XLA on a GPU would keep a transposed copy of the whole stack."""
+    """Pin the layout, or XLA on a GPU keeps a transposed copy of all layers to all-gather one along its columns."""
     is_gathered = weight.ndim == 2 and shards("width") > 1 and jax.default_backend() == "gpu"
     return with_layout_constraint(weight, Layout((0, 1))) if is_gathered else weight

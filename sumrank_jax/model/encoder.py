@@ -31,7 +31,7 @@ _SUPPORTED = {
 
 
 class Classifier(nnx.Module):
-    """A cross-encoder: the log-odds that each row's two texts belong together."""
+    """A cross-encoder: for each row, the log-odds that its second text is relevant to its first."""
 
     spare = ("position_ids", "roberta.pooler.dense.weight", "roberta.pooler.dense.bias")
 
@@ -80,7 +80,7 @@ class EncoderModel[Network]:
 def load_encoder[Head: (Classifier, Embedder)](
     head: type[Head], name: str, precision: Precision, exact: bool = False
 ) -> EncoderModel[Head]:
-    """On this host's first device. Matrices are held in the type that multiplies them, unless `exact`."""
+    """Load onto this host's first device. Matrices are stored in the compute dtype, or in float32 if `exact`."""
     runtime.prepare()
     described, dtype = hub.locate(name, weights=False), compute_dtype(precision)
     config = {"model_type": "bert"} | hub.read_json(described, "config.json")

@@ -22,7 +22,7 @@ def _forward(network: Any, tokens: jax.Array, segments: jax.Array, visible: jax.
 
 
 def run_encoder(network: Any, rows: Sequence[Row], longest: int) -> list[np.ndarray]:
-    """The network's output for each row. Outputs for each token include the padding's."""
+    """The network's output for each row. Per-token outputs include the padding positions."""
     outputs: dict[int, np.ndarray] = {}
     # A CPU is fastest when a batch stays in its cache.
     planned = batches([len(row.tokens) for row in rows], 640 if runtime.on_cpu() else 8192, longest)
@@ -39,7 +39,10 @@ def run_encoder(network: Any, rows: Sequence[Row], longest: int) -> list[np.ndar
 
 
 def batches(lengths: Sequence[int], tokens: int, longest: int) -> Iterator[tuple[list[int], tuple[int, int]]]:
-    """Each batch's rows and shape, longest first. A length has one shape, which the next longest rows fill."""
+    """Each batch's row indices and shape, longest first.
+
+    Each bucketed length has a single batch shape, so spare rows in a batch are filled with the next longest inputs.
+    """
     waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
     unit, steps = (32, 4) if runtime.on_cpu() else (64, 2)
     while waiting:

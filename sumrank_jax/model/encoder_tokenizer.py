@@ -48,7 +48,7 @@ class EncoderTokenizer:
         return found
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text's head, which is all that the model has room for."""
+        """Each text's tokens, truncated to the model's maximum length."""
         heads = [text[: 32 * self.max_tokens] for text in texts]
         encoded = [
             each.ids[: self.max_tokens] for each in self._plain.encode_batch_fast(heads, add_special_tokens=False)
@@ -56,7 +56,7 @@ class EncoderTokenizer:
         return [[self._unknown.get(token, token) for token in ids] for ids in encoded] if self._unknown else encoded
 
     def pairs(self, pairs: Sequence[tuple[str, Sequence[str]]]) -> list[Row]:
-        """Of a text and another one in pieces. Where the two don't fit, the longer gives way."""
+        """A row for each pair of a text and a second text in pieces. If they don't fit, the longer is truncated."""
         texts = list(dict.fromkeys(text for first, pieces in pairs for text in (first, *pieces)))
         encoded = dict(zip(texts, self.encode(texts), strict=True))
         rows, room = [], self.max_tokens - 2 - len(self._between)
@@ -71,7 +71,7 @@ class EncoderTokenizer:
         return rows
 
     def known_share(self, text: str) -> float:
-        """The share of words that the vocabulary holds whole: high in the model's own language, and low in others.
+        """The share of words that are a single token: high in the model's own language, and low in others.
 
         Single letters don't count as known, since an English vocabulary has some from many scripts.
         """

@@ -19,11 +19,11 @@ MARGIN = 1.2
 
 @dataclass(frozen=True)
 class Footprint:
-    """`tokens` are those on one device, in rows of `length` that each also attend to `earlier` keys."""
+    """In the methods, `tokens` is per device, in rows of `length` that each also attend to `earlier` keys."""
 
     config: DecoderConfig
     mesh: Mesh | AbstractMesh
-    operand: int  # bytes in a number that is multiplied. With 2, attention runs on a flash kernel
+    operand: int  # bytes per element of a matrix product's operands. With 2, attention runs on a flash kernel
 
     def prefill(self, tokens: int, length: int, earlier: int = 0) -> int:
         width = self.config.width
@@ -32,20 +32,20 @@ class Footprint:
         return tokens * (2 * 4 * width + mlp) + shared
 
     def backward(self, tokens: int, length: int, gradients: int, frozen: bool, remat: bool, earlier: int = 0) -> int:
-        """`gradients` is the size of this pass's own, which are then added to the sum."""
+        """`gradients` is the size in bytes of this pass's gradients, before they are added to the accumulated ones."""
         config = self.config
         # A layer's projections: q, k, v, attention's output, o, gate, up and the MLP's product.
         heads = self._share(2 * (config.heads + config.kv_heads) * config.head_size)
         activations = self.operand * (2 * config.width + heads + 3 * self._share(config.mlp_width))
         saved = config.layers * tokens * (4 * config.width + (0 if remat else activations))
-        # Then the peak is in one layer, which has its activations and their gradients, or else at the output head.
+        # On top of that, the peak is either in one layer (activations and their gradients) or at the output head.
         weights = self.layer_parameters * (self.operand + 4 * (not frozen))
         layer = tokens * (2 * 4 * config.width + 2 * activations) + weights + gradients
         head = self.head_parameters * (self.operand + 2 * 4 * (not frozen)) + self.logits(LOGITS_AT_ONCE)
         return saved + max(layer + self._attention(tokens, length, earlier), head)
 
     def decode(self, sequences: int, samples: int, pages: int, gathered: bool) -> int:
-        """A step that reads `pages`, of which each is scored against `samples` queries."""
+        """A decoding step that reads `pages` pages, each of which is scored against `samples` queries."""
         config = self.config
         scores = self._kv_share(config.heads) * samples * PAGE * (4 + self.operand)
         copied = gathered * self.cache(PAGE, self.operand) // config.layers
@@ -62,7 +62,7 @@ class Footprint:
 
     @property
     def layer_parameters(self) -> int:
-        """Of one layer's matrices, once they are gathered over `fsdp`."""
+        """The parameters of one layer's matrices on a device, after the all-gather over `fsdp`."""
         config = self.config
         heads = 2 * (config.heads + config.kv_heads) * config.head_size
         return config.width * (self._share(heads) + 3 * self._share(config.mlp_width))
@@ -72,7 +72,7 @@ class Footprint:
         return self.config.width * self._share(self.config.vocab_size)
 
     def _widened(self, parameters: int) -> int:
-        """Weights that are multiplied in float32 are widened first."""
+        """The temporary float32 copy of weights that are multiplied in float32."""
         return 4 * parameters if self.operand == 4 else 0
 
     def _attention(self, tokens: int, length: int, earlier: int) -> int:

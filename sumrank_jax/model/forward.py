@@ -30,14 +30,14 @@ LOGITS_AT_ONCE = 512  # tokens on a device; with Qwen's vocabulary each takes 0.
 
 
 class Weights(NamedTuple):
-    """An argument of every compiled step, so adapters share a base and new weights need no new program."""
+    """An argument of every compiled step, so that adapters can share a base and new weights need no recompilation."""
 
     decoder: Decoder
     adapter: Adapter | None = None
 
 
 class Past(NamedTuple):
-    """The keys and values, [layers, room, kv width], of `length` tokens that come before every row."""
+    """The cached keys and values, [layers, room, kv width], of a `length`-token prefix that all rows share."""
 
     keys: Array
     values: Array
@@ -49,7 +49,7 @@ def forward(
 ) -> tuple[Array, tuple[Array, Array] | None]:
     """Hidden states and, given a `cache` type, the keys and values [layers, rows, past room + length, kv width]."""
     (count, length), split = rows.tokens.shape, rows.split
-    ends = [rows.ends]  # for the keys that a row attends to: ancestors from other rows, the past, and its own
+    ends = [rows.ends]  # for each key that a row attends to: ancestors in other rows, then the past, then its own
     if past is not None:
         before = jnp.where(jnp.arange(past.keys.shape[1]) < past.length, length, 0)
         ends.insert(0, jnp.broadcast_to(before, (count, len(before))))
@@ -86,14 +86,14 @@ def forward(
 
 
 def target_logprobs(decoder: Decoder, hidden: Array, rows: Rows, temperature: float | Array = 1.0) -> Array:
-    """[rows, scored]. Logits are made for the scored tokens alone, a bounded number at a time."""
+    """[rows, scored]. Logits are computed only for the scored tokens, in chunks of bounded size."""
 
     if not rows.targets.size:
         return jnp.zeros(rows.targets.shape)
     head = decoder.output_weight.get_value()
     if several := shards("batch") > 1:
-        # Left to XLA, the head would be gathered, and its gradient reduced, once for each part.
-        # The barrier keeps the whole head, and its whole gradient, from being held while the layers run.
+        # Left to XLA, the head would be all-gathered, and its gradient reduced, once per chunk. The barrier keeps the
+        # unsharded head and its gradient out of memory while the layers run.
         axes, (hidden, head) = decoder.output_weight.axes, jax.lax.optimization_barrier((hidden, head))
         head = constrain(constrain(head, *axes).astype(decoder.dtype), *without_fsdp(axes)).astype(head.dtype)
 
@@ -116,7 +116,7 @@ def target_logprobs(decoder: Decoder, hidden: Array, rows: Rows, temperature: fl
 
 
 def restrict(logits: Array, allowed: Array | None) -> Array:
-    """Logits of the allowed tokens alone. The sampler and the loss both renormalise over these."""
+    """Mask the logits of all but the allowed tokens. The sampler and the loss both renormalise over the rest."""
     if allowed is None:
         return logits
     ids = jnp.where(allowed < 0, logits.shape[-1], allowed)
@@ -125,7 +125,7 @@ def restrict(logits: Array, allowed: Array | None) -> Array:
 
 
 def token_logprobs(logits: Array, tokens: Array) -> Array:
-    """Picks by comparing, since indexing would gather sharded logits onto every device."""
+    """Selects with a one-hot mask, since indexing would all-gather sharded logits onto every device."""
     chosen = jnp.where(jnp.arange(logits.shape[-1]) == tokens[..., None], logits, 0).sum(-1)
     return chosen - jax.nn.logsumexp(logits, -1)
 

@@ -29,7 +29,7 @@ _ADAPTERS = epath.Path(__file__).parents[1] / "adapters"
 
 
 def locate(name: str, weights: bool = True) -> epath.Path:
-    """The files of the model `name`: a folder, what training wrote, or a hub name with an optional `@revision`.
+    """The folder of the model `name`: a local folder, a training output, or a hub name with an optional `@revision`.
 
     A model that was downloaded once opens without the network.
     """
@@ -79,7 +79,7 @@ def _built_in(name: str) -> epath.Path:
 
 
 def _local_folder(folder: epath.Path, patterns: Sequence[str]) -> epath.Path:
-    """`folder`, a copy of it if it is in a bucket, or the descriptions of the checkpoint that it stands for."""
+    """`folder` itself, a local copy if it is in a bucket, or its checkpoint's config and tokenizer files."""
     if not (files := [file for pattern in patterns for file in folder.glob(pattern)]):
         from sumrank_jax.model.checkpoint import find_checkpoint
 
@@ -113,7 +113,7 @@ def read_json(folder: epath.Path, name: str, required: bool = True) -> dict[str,
 
 
 def adapter_base(folder: epath.Path) -> str | None:
-    """The name of the model that the adapter in `folder` belongs on; None if it holds no adapter."""
+    """The name of the base model of the adapter in `folder`; None if it holds no adapter."""
     return read_json(folder, "adapter_config.json", required=False).get("base_model_name_or_path")
 
 
@@ -127,7 +127,7 @@ def folder_fingerprint(folder: epath.Path) -> str:
 
 
 def _digest(file: epath.Path) -> str:
-    """A file's SHA-256, remembered until the file changes: reading 72B's weights for it takes minutes."""
+    """A file's SHA-256, cached until the file changes, since hashing a 72B model's weights takes minutes."""
 
     def read() -> str:
         with file.open("rb") as stream:

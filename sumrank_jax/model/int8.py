@@ -11,12 +11,12 @@ from sumrank_jax.model.programs import stored_jit
 from sumrank_jax.model.projection import quantize
 from sumrank_jax.model.weights import Read, fill, place, sources
 
-_SCALE = ".scale"  # after a weight's name
+_SCALE = ".scale"  # appended to a weight's name to name its scales
 
 
 @stored_jit()
 def to_int8[M: nnx.Module](module: M) -> M:
-    """With its linear layers quantized."""
+    """The module with its linear layers quantized."""
     for linear in _linears(module):
         values, scales = quantize(linear.weight[...].astype(jnp.float32))
         linear.weight.set_value(values)
@@ -26,7 +26,7 @@ def to_int8[M: nnx.Module](module: M) -> M:
 
 
 def fill_int8[M: nnx.Module](placed: M, read: Read) -> M:
-    """`to_int8(fill(placed, read))`, but the devices never hold the wider weights."""
+    """Like `to_int8(fill(placed, read))`, but the devices never hold the unquantized weights."""
     whole: dict[str, tuple[int, ...]] = {}
     for linear in _linears(placed):
         target = linear.weight.get_value()

@@ -36,14 +36,14 @@ class Model:
     precision: Precision
     fingerprint: str
     metadata: Mapping[str, Any]
-    base: str  # the name that gave the decoder
+    base: str  # the name that the decoder was loaded from
     lora: LoraSettings | None = None
 
 
 def load_model(
     name: str, mesh: Mesh, precision: Precision = "auto", adapter: str | None = None, dtype: DTypeLike | None = None
 ) -> Model:
-    """`dtype` is the type of the decoder's weights, where that is not to follow `precision`."""
+    """`dtype` overrides the dtype of the decoder's weights, which otherwise follows from `precision`."""
     runtime.prepare()
     described = hub.locate(name, weights=False)
     if base := hub.adapter_base(described):
@@ -73,7 +73,7 @@ def decoder_shapes(tokenizer: Tokenizer, precision: Precision, dtype: DTypeLike,
 
 
 def with_new_adapter(model: Model, lora: LoraSettings, seed: int) -> Model:
-    """It changes nothing until it is trained."""
+    """The model with a fresh LoRA adapter, which leaves its output unchanged until it is trained."""
     fresh = fill(place(Adapter(model.weights.decoder, lora), "float32", model.mesh), random_reader(seed))
     identity = fingerprint(model.fingerprint, lora.to_peft(""), seed)
     return replace(model, weights=Weights(model.weights.decoder, fresh), fingerprint=identity, lora=lora)

@@ -16,8 +16,8 @@ from sumrank_jax.model.precision import product
 from sumrank_jax.model.projection import project
 
 Target = Literal["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
-# The keys of PEFT's config that leave a trained adapter's output as plain LoRA's. Any other that is set is refused,
-# so a variant that PEFT adds later is too.
+# PEFT config keys with which a trained adapter still computes plain LoRA. Any other key that is set is rejected, which
+# also covers variants that PEFT adds later.
 _PLAIN_KEYS = frozenset([
     "r", "lora_alpha", "target_modules", "exclude_modules", "layers_pattern", "task_type", "base_model_name_or_path",
     "revision", "auto_mapping", "peft_version", "inference_mode", "lora_dropout", "fan_in_fan_out", "megatron_core",
@@ -72,7 +72,7 @@ class LowRank(nnx.Module):
 
 
 class Adapter(nnx.Module):
-    """Stacked by layer, like the decoder. It starts as shapes alone too."""
+    """Like the decoder, it is stacked by layer, and a new instance holds only shapes."""
 
     def __init__(self, decoder: Decoder, settings: LoraSettings):
         self.pairs = nnx.data(
@@ -83,7 +83,7 @@ class Adapter(nnx.Module):
         return {name: functools.partial(pair, dtype=dtype) for name, pair in self.pairs.items()}
 
     def merged_into(self, decoder: Decoder) -> Decoder:
-        """A float32 decoder that computes alone what `decoder` does with this adapter."""
+        """A float32 copy of `decoder` with this adapter merged into its weights."""
         merged = jax.tree.map(lambda weight: weight.astype(jnp.float32), decoder)
         for name, pair in self.pairs.items():
             weight = getattr(merged.layers, name).weight

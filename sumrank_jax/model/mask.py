@@ -1,4 +1,4 @@
-"""What a token may attend to, in a row that holds a forest of sequences (see packing.py).
+"""The attention mask of a packed row, which holds tries of sequences (see packing.py).
 
 The queries are a row's last tokens; keys before them come from an earlier pass.
 """
@@ -10,13 +10,13 @@ from jax import Array
 
 BLOCK = 128  # queries that are handled together
 MASKED = -1e30
-COSTLY = "costly"  # marks the values that a backward pass keeps
+COSTLY = "costly"  # the `checkpoint_name` of activations that are saved for the backward pass
 
 
 class Mask(NamedTuple):
-    ends: Array  # [rows, keys]
-    order: Array  # [rows, blocks, keys]: for each block of queries, the keys that any of them sees come first
-    counts: Array  # [rows, blocks]: how many those are
+    ends: Array  # [rows, keys]: the index after each key's last descendant
+    order: Array  # [rows, blocks, keys]: key indices for each block of queries, those visible to the block first
+    counts: Array  # [rows, blocks]: how many keys are visible to each block
 
 
 def forest_mask(ends: Array, queries: int) -> Mask:

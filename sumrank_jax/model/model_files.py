@@ -1,4 +1,4 @@
-"""Which files hold a model's weights, and what to say of a file that is damaged."""
+"""Which files hold a model's weights, and the error for a damaged file."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ def weight_files(folder: epath.Path) -> list[epath.Path]:
 
 
 def damaged(file: epath.Path, cause: str) -> ModelError:
-    """A download's file is a link, and the hub's client fetches it again only when the link's target is gone."""
+    """A downloaded file is a symlink, and the hub's client fetches it again only if the link's target is gone."""
     target = Path(os.path.realpath(file))
     remedy = f"; delete {target} to have it downloaded again" if "blobs" in target.parts[-3:-1] else ""
     return ModelError(f"{file} is damaged: {cause}{remedy}")

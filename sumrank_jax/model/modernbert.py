@@ -84,7 +84,7 @@ class ModernBertHead(nnx.Module):
 
 
 def _theta(config: Config, kind: str) -> float:
-    """transformers 5 writes `rope_parameters`, and earlier versions a key for each kind of layer."""
+    """transformers 5 writes `rope_parameters`; earlier versions write one key for each kind of layer."""
     older = (
         config.get("global_rope_theta", 160_000) if kind == "full_attention" else config.get("local_rope_theta", 10_000)
     )

@@ -1,8 +1,8 @@
-"""Pack token sequences into rows so that nothing is padded and no common start is computed twice.
+"""Pack token sequences into rows, so that sequences need no padding and a shared prefix is computed only once.
 
-A row is the trie of its sequences in depth-first order. A token's descendants then follow it without a gap, and one
-number, where they end, says which tokens may attend to it. That shares an instruction among prompts and a prompt among
-its continuations, exactly, in the backward pass too.
+A row is the trie of its sequences in depth-first order. A token's descendants then follow it contiguously, so one
+number, the index where they end, says which tokens may attend to it. Prompts thus share their instruction, and
+continuations share their prompt, with exact results in both the forward and the backward pass.
 
 Whole prompts often can't fill the rows of several devices evenly. Then one trie is split into rows of equal length, and
 each row also attends to the ancestors of its first token, which are in the rows before it.
@@ -20,8 +20,8 @@ from sumrank_jax.model.runtime import on_cpu
 
 LENGTH_UNIT = 128
 CPU_ROW, ACCELERATOR_ROW = 4096, 1024  # short prompts are packed into rows this long
-_CHEAP_PADDING = 2048  # tokens, which one accelerator runs in far less time than it compiles another shape
-MOST_PADDED = 1.2  # tokens in a batch for each real one, before its prompts are split across rows
+_CHEAP_PADDING = 2048  # tokens; an accelerator runs this many far faster than it compiles another shape
+MOST_PADDED = 1.2  # the ratio of all tokens to real ones above which a batch's prompts may be split across rows
 
 
 class Family(NamedTuple):
@@ -33,7 +33,7 @@ class Family(NamedTuple):
     allowed: Sequence[Sequence[Sequence[int]]] = ()
 
     def sequences(self) -> list[tuple[int, ...]]:
-        """What the model reads. Nothing follows a continuation's last token, so that is left out."""
+        """The model's inputs. A continuation's last token is left out, since nothing is predicted from it."""
         return [(*self.prompt, *continuation[:-1]) for continuation in self.continuations] or [tuple(self.prompt)]
 
 
@@ -42,28 +42,29 @@ class Split(NamedTuple):
 
     ancestors: Any  # [rows, any number]: the tokens of earlier rows that each row attends to
     ends: Any  # [rows, that number]: the index in the row after each one's last descendant; 0 for padding
-    # [rows, scored]: a token is scored in the row of its source. This puts each continuation together again.
+    # [rows, scored]: a token is scored in its source's row; these indices reassemble each continuation.
     order: Any
 
 
 class Rows(NamedTuple):
-    """What a forward pass takes."""
+    """The inputs of a forward pass."""
 
     tokens: Any  # [rows, length]
     positions: Any  # [rows, length]
     ends: Any  # [rows, length]: the index after each token's last descendant
     sources: Any  # [rows, scored]: the index of the token that predicts...
     targets: Any  # [rows, scored]: ...each of these
-    allowed: Any = None  # [rows, scored, any number] of token ids, filled up with -1; all -1 allows any
+    allowed: Any = None  # [rows, scored, any number] of token ids, padded with -1; all -1 allows any token
     split: Split | None = None
-    chains: tuple[()] | None = None  # given if each row is one sequence. Only its presence counts, which jit sees
+    # () if each row is a single sequence. As pytree structure, this flag is static under jit.
+    chains: tuple[()] | None = None
 
 
 class Place(NamedTuple):
-    """Where a family went."""
+    """Where a family is in its batch."""
 
     family: int
-    row: int  # of its log-probabilities
+    row: int  # the row that holds its log-probabilities
     prompt: np.ndarray  # the flat index of each of its tokens
     continuations: list[slice]  # into that row
 
@@ -84,11 +85,11 @@ def common_length(a: Sequence[int], b: Sequence[int]) -> int:
 def pack(
     families: Sequence[Family], tokens: int, row_multiple: int = 1, start: int = 0, split: bool = True
 ) -> Iterator[Batch]:
-    """Batches of about `tokens` tokens, whose rows number a multiple of `row_multiple`. Positions begin at `start`."""
+    """Batches of about `tokens` tokens, with a row count divisible by `row_multiple`. Positions begin at `start`."""
     if not families:
         return
     sizes = [len(_plant(family.sequences())[0]) if family.continuations else len(family.prompt) for family in families]
-    # Long rows pack tighter, but only the CPU's attention skips all that is masked.
+    # Long rows pack more tightly, but only the CPU's attention skips all masked work.
     row = CPU_ROW if on_cpu() else ACCELERATOR_ROW * (2 * max(sizes) < ACCELERATOR_ROW)
     roomy = min(row, tokens // row_multiple, -(-sum(sizes) // row_multiple))
     capacity = bucket(max(roomy, *sizes), LENGTH_UNIT)
@@ -105,7 +106,7 @@ def pack(
 
 
 def _first_fit(families: Sequence[Family], sizes: list[int], capacity: int) -> list[list[int]]:
-    """The families of each row, longest first. A row pays once for the start that all families share."""
+    """Assign families to rows by first-fit decreasing. The prefix that all of them share counts once per row."""
     prompts = [tuple(family.prompt) for family in families]
     shared = common_length(min(prompts), max(prompts))
     rows: list[list[int]] = []
@@ -120,7 +121,7 @@ def _first_fit(families: Sequence[Family], sizes: list[int], capacity: int) -> l
 
 
 def _plant(sequences: list[tuple[int, ...]]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The trie's [tokens, (token, position, end)], and each sequence's path through it."""
+    """Build the trie: its nodes [tokens, (token, position, end)], and each sequence's path through them."""
     nodes = np.zeros((sum(map(len, sequences)), 3), np.int32)
     paths = [np.arange(0)] * len(sequences)
     previous, path, size = np.arange(0), np.arange(0), 0
@@ -137,12 +138,12 @@ def _plant(sequences: list[tuple[int, ...]]) -> tuple[np.ndarray, list[np.ndarra
 def _lay_out(
     families: Sequence[Family], groups: Sequence[list[int]], count: int, start: int, split: bool = False
 ) -> Batch:
-    """`count` rows that hold each group's trie in one of its own or, with `split`, one group's trie across them all."""
+    """A batch of `count` rows, with one group's trie per row or, with `split`, a single trie across all rows."""
     planted = [_plant([sequence for index in group for sequence in families[index].sequences()]) for group in groups]
     longest = max(len(trie) for trie, _ in planted)
     length = bucket(-(-longest // count), LENGTH_UNIT, steps=8) if split else bucket(longest, LENGTH_UNIT)
     nodes = np.zeros((count * length, 3), np.int32)
-    nodes[:, 2] = np.arange(len(nodes)) + 1  # padding sees itself alone
+    nodes[:, 2] = np.arange(len(nodes)) + 1  # padding attends only to itself
     paths = []
     for offset, (trie, own) in zip(itertools.count(0, length), planted):
         nodes[offset : offset + len(trie)] = trie + np.array([0, 0, offset])
@@ -210,7 +211,7 @@ def _ancestors(ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def dense_ids(ids: Mapping[Any, Sequence[int]], shape: tuple[int, ...]) -> np.ndarray | None:
-    """[*shape, any number]: the token ids at each place, filled up with -1. None if there are none."""
+    """[*shape, any number]: the token ids at each index, padded with -1. None if there are none."""
     if not ids:
         return None
     dense = np.full((*shape, bucket(max(map(len, ids.values())), 32, steps=1)), -1, np.int32)

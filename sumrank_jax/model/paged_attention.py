@@ -1,7 +1,7 @@
 """Attention for decoding: one new token for each sequence, against a pool of cache pages.
 
 Each page is scored against the queries of the slot that owns it, and the partial softmaxes of a slot's pages are then
-merged, so the work follows the number of pages whatever the mix of lengths.
+merged. The cost thus depends only on the number of pages, not on the mix of sequence lengths.
 """
 
 import functools
@@ -18,7 +18,7 @@ PAGE = 128  # tokens
 
 
 def paged_attention(q: Array, keys: Array, values: Array, owners: Array, bias: Array) -> Array:
-    """The mixed values, in the shape of q.
+    """The attention output, in the shape of q.
 
     q: [slots, samples, heads, size]
     keys, values: [pages, kv heads, PAGE, size]
@@ -28,7 +28,7 @@ def paged_attention(q: Array, keys: Array, values: Array, owners: Array, bias: A
     pages = len(owners)
     if not on_one_cpu() or pages < 32:
         return _over(pages, q, keys, values, owners, bias)
-    # Pages are handed out from the front. Taking part of the pool copies it, which pays only for a small part.
+    # Pages are allocated from the front. Slicing the pool copies it, which pays off only for a small slice.
     parts = jnp.array([pages // 16, pages // 3])
     last = jnp.where(owners >= 0, jnp.arange(pages), 0).max()
     branches = [functools.partial(_over, part) for part in (pages // 16, pages // 3, pages)]
@@ -43,7 +43,7 @@ def _over(pages: int, q: Array, *by_page: Array) -> Array:
     scores += jnp.repeat(bias, grouped.shape[3], 1)[:, None]
     owned = owners == jnp.arange(slots)[:, None]
     peaks = jnp.where(owned[..., None, None], scores.max(-1), MASKED).max(1)
-    weights = jnp.exp(jnp.minimum(scores - peaks[owners, ..., None], 0))  # the bound is for pages that nobody owns
+    weights = jnp.exp(jnp.minimum(scores - peaks[owners, ..., None], 0))  # the clamp is for unowned pages
     parts = product("nhqk,nhkd->nhqd", weights, values, q.dtype), weights.sum(-1, keepdims=True)
     exact = "highest" if q.dtype == jnp.float32 else None  # accelerators are many times faster if they may round
     mixed, totals = (jnp.einsum("sn,nhqd->shqd", owned.astype(jnp.float32), part, precision=exact) for part in parts)

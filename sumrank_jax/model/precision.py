@@ -1,4 +1,4 @@
-"""Which type holds weights and which multiplies them: Colab's T4 and older CPUs have no fast bfloat16."""
+"""The dtypes for storing and for multiplying weights. Colab's T4 and older CPUs have no fast bfloat16."""
 
 import functools
 from pathlib import Path
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 type FloatPrecision = Literal["auto", "bfloat16", "float32"]
-# With int8, the layers' matrices are held in 8 bits, and all else is as with auto.
+# With int8, the layers' matrices are stored in 8 bits, and everything else is the same as with auto.
 type Precision = Literal["auto", "bfloat16", "float32", "int8"]
 
 
@@ -43,7 +43,7 @@ def _has_fast_bfloat16() -> bool:
 
 @functools.cache
 def has_fast_int8() -> bool:
-    """Only a CPU gains by rounding activations to int8 too. An accelerator widens the weights."""
+    """Only a CPU gains from quantizing activations to int8 too. An accelerator upcasts the weights instead."""
     return jax.default_backend() == "cpu" and _cpu_has("avx2")
 
 

@@ -1,9 +1,9 @@
 """`jax.jit` that keeps its traced programs between runs.
 
 JAX's compilation cache is keyed by the lowered program, so each process would still trace and lower every function,
-which takes longer than a small list takes to rank. Here the lowered program is stored under a digest of all that
-tracing can see: this package's source, the libraries, JAX's settings, the device, and the arguments' structure and
-types. Dispatch, donation and compilation stay with `jax.jit`.
+which takes longer than ranking a small list. Here the lowered program is stored under a digest of everything that
+tracing depends on: this package's source, the libraries, JAX's settings, the device, and the arguments' structure and
+types. `jax.jit` still handles dispatch, donation and compilation.
 
 The key can't see code that is patched at run time. To try such a change, set JAX_ENABLE_COMPILATION_CACHE=false.
 """
@@ -35,7 +35,7 @@ from sumrank_jax.core.files import atomic_path, cache_folder
 
 _PACKAGE = Path(__file__).parents[1]
 _KEYED = {_PACKAGE.name, "flax", "jax", "jaxlib", "numpy", "ml_dtypes", *sys.stdlib_module_names}
-# Read at import, since a file that is edited after that is not the code that runs.
+# Hashed at import, since later edits to a file don't change the code that runs.
 PACKAGE_SOURCE = [hashlib.sha256(file.read_bytes()).hexdigest() for file in sorted(_PACKAGE.rglob("[!.]*.py"))]
 
 
@@ -58,7 +58,10 @@ class _Program:
         self.trace, self.lower = self._plain.trace, self._plain.lower
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """A stored program can't be differentiated or batched, and its key doesn't cover a layout over devices."""
+        """Use plain jit under a transformation or with several devices.
+
+        A stored program can't be differentiated or batched, and its key doesn't cover sharding.
+        """
         can_store = jax.config.jax_enable_compilation_cache and jax.device_count() == 1 and core.trace_state_clean()
         return (self._stored if can_store else self._plain)(*args, **kwargs)
 
@@ -93,7 +96,8 @@ def _export(function: Callable[..., Any], types: list[Any], file: Path) -> jax.e
         if b"lapack_" not in program.mlir_module_serialized:
             program = dataclasses.replace(program, platforms=_WithoutLapack(program.platforms))
         entry = zlib.compress(pickle.dumps(program))
-    except Exception:  # JAX can't export every kernel. The caller meets an error of the function's own again.
+    # JAX can't export every kernel. If the function itself failed, the caller's own trace raises the error again.
+    except Exception:
         return None
     with suppress(OSError), atomic_path(file) as temporary:
         temporary.write_bytes(entry)
@@ -106,7 +110,7 @@ def _key(*call: Any) -> str | None:
     settings |= {name: value for name, value in os.environ.items() if re.match("SUMRANK_(?!CACHE$)", name)}
     context = repr((sorted(settings.items()), jax.sharding.get_abstract_mesh()))
     pickler = _KeyPickler(content := io.BytesIO())
-    pickler.fast = True  # no memo, with which the bytes would depend on which equal objects are the same object
+    pickler.fast = True  # disables the memo, which would make the bytes depend on object identity
     try:
         pickler.dump((PACKAGE_SOURCE, _platform(), context, call))
     except (pickle.PicklingError, TypeError, ValueError, AttributeError):
@@ -123,7 +127,7 @@ def _platform() -> str:
 
 
 class _KeyPickler(pickle.Pickler):
-    """Pickle gives a class or function by name, which identifies it only if the key covers its source or version."""
+    """Pickle stores classes and functions by name, which is safe only if the key covers their source or version."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType) and value.__module__.partition(".")[0] not in _KEYED:
@@ -132,7 +136,7 @@ class _KeyPickler(pickle.Pickler):
 
 
 class _WithoutLapack(tuple[str, ...]):
-    """The platforms of a program that calls no LAPACK routine. For any other, JAX takes 0.2 s to import SciPy's."""
+    """Marks a program that calls no LAPACK routine, to skip the 0.2 s that JAX takes to import SciPy's LAPACK."""
 
 
 def _load_lapack(platforms: tuple[str, ...], load: Any = jax_export._ensure_backends_initialized) -> None:

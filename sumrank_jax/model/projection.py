@@ -14,10 +14,10 @@ from sumrank_jax.model.runtime import on_one_cpu
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def project(x: Array, weight: Array, dtype: DTypeLike, rounded: bool = False) -> Array:
-    """[rows, tokens, in] by [out, in], in float32 from operands in `dtype`.
+    """Multiply [rows, tokens, in] by [out, in], with operands in `dtype` and a float32 result.
 
-    If `rounded`, results are rounded to `dtype` at once. That halves what an accelerator writes to its memory, and what
-    the tensor axis's devices send each other.
+    If `rounded`, the product itself is output in `dtype`. That halves an accelerator's memory writes, and the traffic
+    between tensor-parallel devices.
     """
     return _product("bti,oi->bto", x, weight, dtype, rounded)
 
@@ -30,8 +30,8 @@ def _backward(dtype: DTypeLike, rounded: bool, saved: tuple[Array, Array], gradi
     """JAX's own rule would multiply a float32 gradient by a bfloat16 operand."""
     x, weight = saved
     if on_one_cpu():
-        # XLA would fuse the operands' transposes with what computes them, which takes longer than the product, and
-        # would multiply in float32 if it saw that the result is rounded.
+        # Without the barriers, XLA would fuse each operand's transpose with its producer, which takes longer than the
+        # product, and would multiply in float32 if it saw that the result is rounded.
         apart = jax.lax.optimization_barrier
         rows, inputs = (apart(side.reshape(-1, side.shape[-1]).astype(dtype)) for side in (gradient, x))
         gradient, by_weight = rows.reshape(gradient.shape), apart(product("to,ti->oi", rows, inputs, dtype))
@@ -50,7 +50,7 @@ project.defvjp(_forward, _backward)
 
 
 def project_int8(x: Array, weight: Array, scale: Array, dtype: DTypeLike, rounded: bool = False) -> Array:
-    """`project` by a quantized weight, which has no backward pass."""
+    """`project` for a quantized weight. It has no backward pass."""
     if not has_fast_int8():
         return _product("bti,oi->bto", x, weight, dtype, rounded) * scale
     values, scales = quantize(x.astype(jnp.float32))
@@ -58,6 +58,6 @@ def project_int8(x: Array, weight: Array, scale: Array, dtype: DTypeLike, rounde
 
 
 def quantize(rows: Any) -> tuple[Any, Any]:
-    """A float32 array of NumPy's or JAX's as int8, with the scale [..., 1] of each row."""
+    """Quantize a float32 NumPy or JAX array to int8, with a scale [..., 1] for each row."""
     scales = abs(rows).max(-1, keepdims=True) / 127 + 1e-30
     return (rows * (1 / scales)).round().astype("int8"), scales

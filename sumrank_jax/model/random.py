@@ -34,7 +34,7 @@ def config_of(shape: str) -> dict[str, Any]:
 
 
 def write_descriptions(name: str, folder: Path) -> None:
-    """A model folder without weights: `random_seed` has the loader draw them."""
+    """Write a model folder without weights. Its `random_seed` tells the loader to generate them."""
     if (shape := name.removeprefix(PREFIX)) not in SHAPES:
         raise ModelError(f"no random model {shape!r}: choose from {', '.join(SHAPES)}")
     write_byte_tokenizer(folder)

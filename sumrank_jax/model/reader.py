@@ -17,7 +17,7 @@ from sumrank_jax.model.precision import Precision, product
 from sumrank_jax.model.programs import stored_jit
 from sumrank_jax.model.weights import map_parameters, parameters, place
 
-MARK = "reader"  # the key in sumrank.json by which a folder says that it holds one
+MARK = "reader"  # the key in sumrank.json that marks a folder as a reader
 
 
 class ReaderAdapter(nnx.Module):
@@ -37,7 +37,7 @@ class ReaderAdapter(nnx.Module):
 
 
 class Reader(nnx.Module):
-    """Gives [rows, tokens]: the row's log-odds of relevance, and then each later token's logit of being evidence."""
+    """Returns [rows, tokens]: the row's log-odds of relevance at position 0, then each token's evidence logit."""
 
     def __init__(self, base: Classifier, adapter: ReaderAdapter):
         def merged(weight: nnx.Param) -> Array:

@@ -16,8 +16,8 @@ type Angles = tuple[Array, Array]  # the cosines and sines that rotate queries a
 @dataclass(frozen=True)
 class Rope:
     theta: float
-    scales: tuple[float, ...]  # what multiplies each frequency
-    amplitude: float = 1.0  # what multiplies queries and keys
+    scales: tuple[float, ...]  # the factor on each frequency
+    amplitude: float = 1.0  # the factor on queries and keys
 
     @classmethod
     def of(cls, parameters: dict[str, Any], head_size: int) -> Self:
@@ -27,12 +27,13 @@ class Rope:
             return cls(theta, (1.0,) * pairs)
         trained_length = parameters.get("original_max_position_embeddings") or parameters["max_position_embeddings"]
         factor = parameters["factor"] or parameters["max_position_embeddings"] / trained_length
-        turns = trained_length * theta ** (-np.arange(pairs) / pairs) / (2 * math.pi)  # of each pair, in that length
+        # Each pair's full rotations over the trained length.
+        turns = trained_length * theta ** (-np.arange(pairs) / pairs) / (2 * math.pi)
         if kind == "llama3":
             limits = parameters["low_freq_factor"], parameters["high_freq_factor"]
             return cls(theta, tuple(np.interp(turns, limits, (1 / factor, 1)).tolist()))
 
-        # YaRN's ramp is linear in the pair's index, between the pairs that make these numbers of turns.
+        # YaRN's ramp is linear in the pair's index, between the pairs that make `fast` and `slow` rotations.
         fast, slow = parameters.get("beta_fast") or 32, parameters.get("beta_slow") or 1
         first, last = (pairs * math.log(turns[0] / count, theta) for count in (fast, slow))
         if parameters.get("truncate", True):

@@ -1,4 +1,4 @@
-"""Process-wide set-up that every model wants."""
+"""Process-wide set-up that every model needs."""
 
 import ctypes
 import os
@@ -14,7 +14,7 @@ from sumrank_jax.core.errors import ModelError
 from sumrank_jax.model import compiled
 
 COMPILER_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,  # XLA's loops would use half of AVX-512
+    "xla_cpu_prefer_vector_width": 512,  # by default, XLA's loops use only half of AVX-512's width
     "xla_gpu_enable_triton_gemm": False,  # cuBLAS needs no autotuning, which would slow each new shape's compilation
 }
 
@@ -30,7 +30,7 @@ def prepare() -> None:
 
 
 def check_not_forked() -> None:
-    """JAX's threads don't survive a fork, so a program that the child ran would wait for them without end."""
+    """JAX's threads don't survive a fork, so any computation in the child would hang waiting for them."""
     if _forked:
         raise ModelError(
             "this process was forked after JAX had started, and JAX can't run in it: spawn workers instead "
@@ -40,7 +40,7 @@ def check_not_forked() -> None:
 
 def _note_fork() -> None:
     global _forked
-    _forked = bool(xla_bridge._backends)  # its public test takes a lock, which a thread of the parent may have held
+    _forked = bool(xla_bridge._backends)  # the public check takes a lock, which a thread of the parent may have held
 
 
 if hasattr(os, "register_at_fork"):
@@ -48,12 +48,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def programs_compiled() -> int:
-    """In this process, with those that were read from the cache."""
+    """The number of programs compiled in this process, including those read from the cache."""
     return _events["/jax/core/compile/backend_compile_duration"]
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what each thread frees for that thread, so a batch's memory would be held several times."""
+    """glibc keeps freed memory in per-thread arenas, so a batch's memory would otherwise be held several times."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -66,7 +66,7 @@ def runs_at_once(devices: int) -> int:
 def overlapped[Item, Result](
     run: Callable[[Item], Result], items: Iterable[Item], devices: int = 1
 ) -> Iterator[Result]:
-    """`map`, with `runs_at_once` of them under way."""
+    """Like `map`, but with up to `runs_at_once` calls running concurrently."""
     if (count := runs_at_once(devices)) == 1:
         yield from map(run, items)
         return

@@ -25,11 +25,11 @@ RULES = {
 
 
 class MeshSettings(Settings):
-    """Devices along each axis. One axis may be -1, which takes those that are left."""
+    """The number of devices along each axis. One axis may be -1, which takes all remaining devices."""
 
-    data: int = Field(1, ge=-1)  # whole copies of the weights, each with its share of the batch
-    fsdp: int = Field(1, ge=-1)  # shares of the batch, and of the weights and optimizer state
-    tensor: int = Field(1, ge=-1)  # shares of each matrix product
+    data: int = Field(1, ge=-1)  # data parallelism: shards the batch, and replicates the weights
+    fsdp: int = Field(1, ge=-1)  # shards the batch, the weights and the optimizer state
+    tensor: int = Field(1, ge=-1)  # shards each matrix product
 
     def shape(self, devices: int) -> tuple[int, ...]:
         sizes = (self.data, self.fsdp, self.tensor)
@@ -48,13 +48,13 @@ class MeshSettings(Settings):
 
 
 def shards(axis: str, mesh: Mesh | AbstractMesh | None = None) -> int:
-    """Into how many parts a logical axis is split, on `mesh` or the current one."""
+    """The number of shards of a logical axis, on `mesh` or the current one."""
     sizes = (mesh or jax.sharding.get_abstract_mesh()).shape
     return math.prod(sizes.get(name, 1) for name in RULES[axis])
 
 
 def partition(shape: Sequence[int], axes: Axes, mesh: Mesh | AbstractMesh | None = None) -> PartitionSpec:
-    """An axis that the mesh doesn't divide, such as 9 heads over 2 devices, is left whole on each device."""
+    """An axis that the mesh doesn't divide, such as 9 heads over 2 devices, is replicated."""
     mesh = mesh or jax.sharding.get_abstract_mesh()
     several = mesh.size > 1
 
@@ -71,7 +71,7 @@ def where_divisible(axis: str, size: int) -> str | None:
 
 
 def without_fsdp(axes: Axes) -> Axes:
-    """A weight's axes where it is multiplied."""
+    """A weight's axes after the all-gather over `fsdp` that precedes its multiplication."""
     return [None if axis == "width" else axis for axis in axes]
 
 
@@ -80,7 +80,7 @@ def spec(*axes: str | None) -> PartitionSpec:
 
 
 def per_shard(function: Callable[..., Any], inputs: Any, outputs: Any, only: str | None = None) -> Callable[..., Any]:
-    """`function` on each device's part of its arguments, so XLA adds no collectives: over all axes, or `only` one."""
+    """`shard_map` over all mesh axes, or `only` one logical axis, so that XLA adds no collectives over them."""
     if not is_sharded():
         return function
     names = frozenset(RULES[only] if only else MESH_AXES)
@@ -92,7 +92,7 @@ def is_sharded() -> bool:
 
 
 def constrain(array: jax.Array, *axes: str | None) -> jax.Array:
-    """With no axes, the array is whole on every device, so that every host can read it."""
+    """Constrain the array's sharding. With no axes it is replicated, so that every host can read it."""
     if not is_sharded():
         return array
     return jax.lax.with_sharding_constraint(array, partition(array.shape, axes or [None] * array.ndim))

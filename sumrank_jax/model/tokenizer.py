@@ -53,7 +53,7 @@ class Tokenizer:
         return self._plain.decode([token for token in tokens if token not in self._control_ids])
 
     def truncate(self, text: str, max_tokens: int) -> str:
-        """The head of `text` that its first `max_tokens` tokens cover, at a cost that follows the head's length."""
+        """The prefix of `text` that its first `max_tokens` tokens cover. The cost depends only on that prefix."""
         characters = 8 * max_tokens + 64
         while True:
             offsets = self._plain.encode(text[:characters]).offsets
@@ -63,12 +63,12 @@ class Tokenizer:
             characters *= 2
 
     def chat(self, user: str, system: str | None = None, reply_start: str = "") -> list[int]:
-        """One exchange in the model's chat template, up to and with the start of the assistant's reply."""
+        """One exchange in the model's chat template, up to and including the start of the assistant's reply."""
         layout = self._layouts[system is not None] + "\0reply\0"
         return self.encode_layout(layout, {"system": system or "", "user": user, "reply": reply_start})
 
     def encode_layout(self, layout: str, fields: dict[str, str]) -> list[int]:
-        """Encode a trusted `layout`, whose control tokens count, with each `\\0name\\0` filled by plain text."""
+        """Encode a trusted `layout`, with its control tokens. Each `\\0name\\0` is filled in as plain text."""
         tokens: list[int] = []
         for piece in self._control_pattern.split(layout):
             if piece in self._control:

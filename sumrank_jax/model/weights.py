@@ -24,7 +24,7 @@ from sumrank_jax.model.sharding import partition
 type Read = Callable[[str, tuple[int, ...], tuple[slice, ...]], np.ndarray]
 
 _DTYPES = {"BF16": jax.dtypes.bfloat16, "F16": np.float16, "F32": np.float32, "F64": np.float64}
-_ALIGNMENT = 64  # in bytes; a CPU device takes over memory that is aligned so, and copies any other
+_ALIGNMENT = 64  # bytes; a CPU device uses memory with this alignment without copying it
 
 
 class _Stored(NamedTuple):
@@ -35,9 +35,10 @@ class _Stored(NamedTuple):
 
 
 class Tensors(Mapping[str, np.ndarray]):
-    """A folder's safetensors files, read only when asked and only as far as asked.
+    """A folder's safetensors files, read lazily and only in the slices that are requested.
 
-    A tensor is a read-only map of its file, where the library would give a copy. Its pages are freed with it.
+    A tensor is a read-only memory map of its file, whereas the safetensors library would return a copy. Its pages are
+    freed with it.
     """
 
     def __init__(self, folder: epath.Path) -> None:
@@ -70,7 +71,10 @@ class Tensors(Mapping[str, np.ndarray]):
         return values
 
     def reader_for(self, module: nnx.Module, spare: Sequence[str] = ()) -> Read:
-        """`read`, once it is clear that the module and the files hold the same tensors, but for `spare` endings."""
+        """`read`, after checking that the module and the files have the same tensors.
+
+        The files may also have unused tensors whose names end in one of `spare`.
+        """
         wanted = {name for weight in parameters(module) for name in sources(weight)}
         unused = {name for name in self.keys() - wanted if not name.endswith(tuple(spare))}
         for problem, names in (("lacks", wanted - self.keys()), ("has no use for", unused)):
@@ -94,7 +98,7 @@ def _contents(file: epath.Path) -> Iterator[tuple[str, _Stored]]:
 
 
 def all_finite(values: np.ndarray) -> bool:
-    """`np.isfinite` is slow on 16-bit floats. Read as integers, infinity and NaN are the largest of either sign."""
+    """`np.isfinite` is slow on 16-bit floats. As integers, infinity and NaN are the largest values of each sign."""
     if values.dtype not in (jax.dtypes.bfloat16, np.float16):
         return bool(np.isfinite(values).all())
     return all(
@@ -104,7 +108,7 @@ def all_finite(values: np.ndarray) -> bool:
 
 
 def random_reader(seed: int) -> Read:
-    """Fresh weights, the same on any mesh. An adapter starts by changing nothing."""
+    """Random weights that are the same on any mesh. LoRA's B matrices are zero, so a new adapter has no effect."""
 
     def read(name: str, shape: tuple[int, ...], part: tuple[slice, ...]) -> np.ndarray:
         if len(shape) == 1 or "lora_B" in name:
@@ -124,7 +128,7 @@ def sources(weight: nnx.Param) -> list[str]:
 
 
 def map_parameters[M: nnx.Module](function: Callable[[nnx.Param], Any], module: M) -> M:
-    """A module in which each parameter's value is what `function` makes of the parameter."""
+    """A copy of `module` in which each parameter's value is `function(parameter)`."""
     return jax.tree.unflatten(jax.tree.structure(module), map(function, parameters(module)))
 
 
@@ -139,7 +143,7 @@ def place[M: nnx.Module](module: M, dtype: DTypeLike, mesh: Mesh | AbstractMesh)
 
 
 def fill[M: nnx.Module](placed: M, read: Read) -> M:
-    """Values for a placed module. For accelerators, the host holds one device's share of one parameter at a time."""
+    """Load a placed module's values. For accelerators, the host holds only one shard of one parameter at a time."""
 
     def load(weight: nnx.Param) -> jax.Array:
         target, names = weight.get_value(), sources(weight)
@@ -162,7 +166,7 @@ def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 def device_bytes(arrays: Any) -> int:
-    """What each device holds of these arrays or shapes."""
+    """The bytes that each device holds of these arrays or shapes."""
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(arrays))
 
 

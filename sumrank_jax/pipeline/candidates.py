@@ -8,7 +8,7 @@ from sumrank_jax.summarize.base import Summary
 
 
 class Judgement(NamedTuple):
-    """What one ranker made of one candidate."""
+    """One ranker's result for one candidate."""
 
     rank: int  # from 1
     relevance: float | None  # in 0..1, from a ranker that gives more than an order
@@ -42,7 +42,7 @@ class Candidate:
 class CandidateList:
     query: str
     candidates: tuple[Candidate, ...]  # best first, by the last stage that ordered them
-    failure: str | None = None  # why a stage's work is missing
+    failure: str | None = None  # why a stage failed, if one did
     answers: int = 0  # permutations that an LLM wrote
     repaired: int = 0  # those that were malformed
     unusable: int = 0  # those among the repaired that named no passage

@@ -1,4 +1,4 @@
-"""What the pipeline answers."""
+"""The pipeline's results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,9 +15,9 @@ from sumrank_jax.summarize.base import Summary
 class Hit:
     index: int  # the document's position in the input
     document: Document = field(repr=False)
-    score: float  # this document's own, in 0..1; hits are in its order
+    score: float  # in 0..1; hits are sorted by it
     summary: str
-    quotes: tuple[Span, ...] = ()  # where in the document's text the summary is; none if it was freely written
+    quotes: tuple[Span, ...] = ()  # the summary's spans in the document's text; none if it was freely written
     refused: bool = False
     cut: bool = False  # an LLM summarizer had room for only a part of the document
     refusal_probability: float | None = None  # where the summarizer measures it
@@ -63,7 +63,10 @@ def make_hit(query: str, candidate: Candidate, score: float) -> Hit:
 
 
 def _shown(query: str, candidate: Candidate) -> Summary:
-    """After a shortlist every hit shows some of its document, if only the block that matches best."""
+    """The summary that a hit shows. After a shortlist, it has text from the document even if that was refused.
+
+    The last resort is the best-matching block.
+    """
     document, summary = candidate.document, candidate.summary
     if summary is not None and not (summary.refused and candidate.of_document):
         if summary.with_evidence and summary.quotes and candidate.excerpt:

@@ -1,4 +1,4 @@
-"""What can be asked of the pipeline, and its limits."""
+"""Validation of the pipeline's requests, and their size limits."""
 
 import dataclasses
 import itertools

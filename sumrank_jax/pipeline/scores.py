@@ -1,4 +1,4 @@
-"""The one place where a candidate's signals become its score, and so its place."""
+"""Combine a candidate's signals into its final score and rank. No other module does this."""
 
 import math
 from collections.abc import Sequence
@@ -11,23 +11,27 @@ from sumrank_jax.rank.base import falling
 
 type Scored = list[tuple[Candidate, float]]  # best first
 
-_SUREST_REFUSAL = 1e-4  # no refusal's probability counts as nearer to 0 or 1
+_SUREST_REFUSAL = 1e-4  # a refusal's probability is clipped to at least this far from 0 and 1
 
 
 class Fusion(Settings):
-    """What is taken off the log-odds that the shortlist's ranker gave a document."""
+    """The weights of the penalties that are subtracted from a document's log-odds from the shortlist's ranker."""
 
     refusal: NonNegativeFloat = 0.0  # times the log-odds of the summarizer's refusal
     rank: NonNegativeFloat = 0.0  # times the log of its summary's rank
 
 
 def log_odds(candidate: Candidate) -> float:
-    """Of relevance, by the shortlist's ranker."""
+    """The log-odds of relevance, according to the shortlist's ranker."""
     return _logit(_own(candidate.of_document), 1e-15) if candidate.of_document else -math.inf
 
 
 def fused(candidates: Sequence[Candidate], fusion: Fusion, depth: int) -> Scored:
-    """A candidate with no summary keeps its rank, and none counts as lower than the first past the shortlist."""
+    """Score each candidate by its shortlist log-odds, minus the penalties of `fusion`.
+
+    The rank penalty uses the summary's rank, or the shortlist's rank if there is no summary. Ranks are capped at `depth
+    + 1`, which is also the rank of a summary that wasn't ranked.
+    """
 
     def score(candidate: Candidate) -> float:
         if candidate.of_document is None:
@@ -44,13 +48,16 @@ def fused(candidates: Sequence[Candidate], fusion: Fusion, depth: int) -> Scored
 
 
 def in_order(candidates: Sequence[Candidate]) -> Scored:
-    """Ranked summaries, then refusals, then all others. Each has its own best estimate, as far as the order allows."""
+    """Ranked summaries, then refusals, then all others.
+
+    Each score is the candidate's own relevance estimate, lowered where needed to keep the scores non-increasing.
+    """
     ranked = [each for each in candidates if each.of_summary]
     refused = [each for each in candidates if not each.of_summary and each.is_refused]
     others = [each for each in candidates if not (each.of_summary or each.is_refused)]
     order = [*ranked, *sorted(refused, key=lambda each: -_estimate(each)), *others]
     scores = list(map(_estimate, order))
-    # The paper ranks refusals too. One that it puts above a summary can't score 0.
+    # The paper ranks refusals too. One ranked above a real summary mustn't score 0, or all later scores would be 0.
     last = max((place for place, each in enumerate(ranked) if not each.is_refused), default=0)
     for place, each in enumerate(ranked[:last]):
         scores[place] = scores[place] or (1 / (place + 2) if each.is_refused else 0.0)
@@ -58,7 +65,7 @@ def in_order(candidates: Sequence[Candidate]) -> Scored:
 
 
 def _estimate(candidate: Candidate) -> float:
-    """From the last ranker that gave more than an order, else from the summarizer, and only then from a rank."""
+    """Relevance from the last ranker that gave scores, else from the refusal's probability, else from a rank."""
     judgements = [each for each in (candidate.of_summary, candidate.of_document) if each]
     if known := [each.relevance for each in judgements if each.relevance is not None]:
         return known[0]

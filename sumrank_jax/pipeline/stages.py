@@ -1,4 +1,4 @@
-"""The pipeline's stages. Each takes lists of candidates, and gives them back with what it found."""
+"""The pipeline's stages. Each takes lists of candidates, and returns them with its results added."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Summarize:
 
 @dataclass(frozen=True)
 class Rank:
-    """Orders the summaries. Candidates with none to rank follow."""
+    """Orders the summaries. Candidates that have no summary to rank go last."""
 
     ranker: Ranker
     role: str = "ranker"  # its key in the recipe
@@ -50,7 +50,7 @@ class Rank:
         )
 
     def _judged(self, candidate: Candidate, judgement: Judgement, reading: Reading, passage: str) -> Candidate:
-        """A ranker that reads blocks narrows the summary to what earned the score."""
+        """If the ranker returned quotes, narrow the summary to them, since its score is based on them."""
         summary = candidate.summary
         assert summary is not None
         first = summary.quotes[0][0] if summary.quotes else None
@@ -107,7 +107,8 @@ class Top:
     depth: int
     stages: Sequence[Stage]
     skip_unreadable: bool = False
-    margin: float | None = None  # take only candidates within this many log-odds of the best, and never one alone
+    # Take only candidates within this many log-odds of the best, and none unless there are at least two.
+    margin: float | None = None
 
     def __call__(self, lists: Sequence[CandidateList]) -> list[CandidateList]:
         heads = [replace(each, candidates=self._head(each.candidates[: self.depth])) for each in lists]
@@ -130,7 +131,7 @@ class Top:
 
 
 def run(stages: Sequence[Stage], lists: Sequence[CandidateList], degrade: bool) -> list[CandidateList]:
-    """A failure is a BackendError, unless `degrade`: then its list stays as the last good stage left it."""
+    """A failure raises BackendError. With `degrade`, the failed list instead keeps its last good stage's result."""
     done = list(lists)
     for stage in stages:
         if sound := [index for index, each in enumerate(done) if not each.failure]:
@@ -160,7 +161,7 @@ def _with_evidence(candidate: Candidate) -> Document:
 
 
 def _excerpt(document: Document, passage: str, reading: Reading, first: int | None = None) -> Summary | None:
-    """The reading's quotes, placed in the document's text. None if they aren't there.
+    """The reading's quotes, located in the document's text. None if they aren't found there.
 
     `first` is where in the text the passage starts, if that is known.
     """

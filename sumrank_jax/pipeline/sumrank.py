@@ -31,7 +31,7 @@ class ShortlistSettings(Settings):
 
     ranker: RankerSettings
     depth: PositiveInt = 10
-    margin: NonNegativeFloat | None = None  # summarize only close calls: documents this few log-odds from the best
+    margin: NonNegativeFloat | None = None  # summarize only documents within this many log-odds of the best
     fusion: scores.Fusion | None = None  # without it, the summaries alone order the shortlist
     skip_unreadable: bool = False  # summarize no document whose language the ranker can't read
 
@@ -52,7 +52,7 @@ class PipelineSettings(Settings):
     summarizer: SummarizerSettings
     ranker: RankerSettings
     fallback: RankerSettings | None = None  # without one, a degraded ranking has the input's order
-    skip_refusals: bool = True  # refusals follow the rest without being ranked
+    skip_refusals: bool = True  # refusals go last without being ranked
     max_unusable: float = Field(default=0.0, ge=0, le=1)  # the share of a list's answers that may name no passage
     shortlist: ShortlistSettings | None = None
 
@@ -89,7 +89,7 @@ class SumRank:
 
     @property
     def fingerprint(self) -> str:
-        """Covers whatever decides a ranking that isn't degraded."""
+        """A digest of everything that determines a ranking that isn't degraded."""
         parts = [part and part.fingerprint for part in (self.summarizer, self.ranker, self.shortlist)]
         return fingerprint(parts, self.skip_refusals, self.max_unusable)
 
@@ -133,7 +133,7 @@ class SumRank:
         return Ranking(hits, listed.failure, listed.answers, listed.repaired, listed.unusable)
 
     def _fall_back(self, failed: CandidateList) -> CandidateList:
-        """For a list that no ranker has ordered. Best blocks stand in for summaries that are missing."""
+        """Order a list that no ranker has ordered. If it has no summaries, the best-matching blocks replace them."""
         listed, failure = replace(failed, failure=None), failed.failure
         if not any(candidate.summary for candidate in listed.candidates):
             [listed] = Summarize(BestBlocks())([listed])

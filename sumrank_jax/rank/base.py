@@ -1,4 +1,4 @@
-"""The Ranker seam."""
+"""The Ranker interface, and the orders that it returns."""
 
 import itertools
 import math
@@ -26,16 +26,16 @@ class Reading:
 @dataclass(frozen=True)
 class Order:
     indices: tuple[int, ...]  # best first, each passage once
-    scores: tuple[float, ...] | None = None  # by input position; they fall along the order
+    scores: tuple[float, ...] | None = None  # by input position; non-increasing along `indices`
     answers: int = 0  # permutations that an LLM wrote for this list
     repaired: int = 0  # those that were malformed
     unusable: int = 0  # those among the repaired with no valid identifier: a failure, not an order
-    probabilities: tuple[float, ...] | None = None  # the scores in 0..1, where they mean the same for every query
+    probabilities: tuple[float, ...] | None = None  # the scores in 0..1, if they are comparable across queries
     readings: tuple[Reading, ...] | None = None  # by input position
     focus: str | None = None  # the part of a long query that the best passage answers
 
     def relevance(self) -> Sequence[float] | None:
-        """By input position, in 0..1, and falling along the order. None if there is nothing but the order."""
+        """Scores in 0..1 by input position, non-increasing along `indices`. None if the ranker gave only an order."""
         scores = self.scores if self.probabilities is None else self.probabilities
         if scores is None or all(0 <= score <= 1 for score in scores):
             return scores
@@ -45,13 +45,13 @@ class Order:
 class Ranker(Protocol):
     @property
     def fingerprint(self) -> str:
-        """Covers whatever decides the output: weights, template and settings."""
+        """A digest of everything that determines the output: weights, template and settings."""
 
     def rank(self, lists: Sequence[Passages]) -> list[Order]: ...
 
 
 def falling(scores: Iterable[float]) -> list[float]:
-    """Scores along an order that they don't all agree with. One that is too high goes just below the one before it."""
+    """Make scores non-increasing: one that exceeds its predecessor is lowered to just below it."""
     return list(itertools.accumulate(scores, lambda above, own: own if own <= above else 0.99 * above))
 
 

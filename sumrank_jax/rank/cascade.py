@@ -1,4 +1,4 @@
-"""A cascade: each ranker reorders the top of what the one before it gave."""
+"""A cascade: each ranker reorders the top of the previous ranker's order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from sumrank_jax.rank.base import Order, Passages, Ranker, Reading, checked_orde
 
 @dataclass(frozen=True)
 class Cascade:
-    """It is a Ranker and not a pipeline's stages, so that it can also be a reward, a teacher or a fallback."""
+    """A Ranker rather than a series of pipeline stages, so that it can also be a reward, a teacher or a fallback."""
 
-    stages: Sequence[tuple[Ranker, int | None]]  # each ranker, and how many of the best it sees; None is all
+    stages: Sequence[tuple[Ranker, int | None]]  # each ranker, and how many top passages it sees; None means all
 
     @property
     def fingerprint(self) -> str:

@@ -20,9 +20,10 @@ from sumrank_jax.rank.pointwise import PointwiseOptions, PointwiseRanker, Scorer
 class EncoderOptions(PointwiseOptions):
     model: str
     dtype: Precision = "auto"
-    # Text is foreign if the vocabulary knows a smaller share of its words, and it looks like another language.
+    # Text is foreign if less than this share of its words is in the vocabulary and it looks like another language.
     min_known_words: float = Field(default=0.7, ge=0, le=1)
-    multilingual: str | None = None  # the model for foreign text, loaded at the first such text; else block matching
+    # The model for foreign text, loaded on first use; without one, block matching scores such text.
+    multilingual: str | None = None
 
 
 class CrossEncoderSettings(EncoderOptions):
@@ -47,7 +48,7 @@ class CrossEncoder[Options: EncoderOptions](Scorer):
     @property
     def fingerprint(self) -> str:
         own = ["cross-encoder", self.model.fingerprint, self.options.min_known_words]
-        if other := self.options.multilingual:  # a hub's model counts by its name, so that it needn't be downloaded
+        if other := self.options.multilingual:  # a hub model is identified by name, to avoid downloading it
             own.append(hub.folder_fingerprint(hub.locate(other)) if epath.Path(other).is_dir() else other)
         return fingerprint(*own)
 
@@ -57,7 +58,7 @@ class CrossEncoder[Options: EncoderOptions](Scorer):
 
     def reader_of(self, query: str, text: str) -> Scorer | None:
         text = text[:1000]
-        # A query is short, so it takes more certainty to call it foreign. Beside a short text, it adds to the evidence.
+        # A query is short, so calling it foreign takes more certainty. It also helps to detect a short text's language.
         if self._is_unfamiliar(query) and is_foreign(query, 0.8):
             return self._multilingual
         if self._is_unfamiliar(text) and (is_foreign(text, 0.5) or is_foreign(f"{query} {text}", 0.5)):
@@ -74,6 +75,6 @@ class CrossEncoder[Options: EncoderOptions](Scorer):
             return None
         try:
             return type(self)(self.options.model_copy(update={"model": name, "multilingual": None}))
-        except ModelError as error:  # it comes in the middle of a request, which the fallback can still answer
+        except ModelError as error:  # this happens during a request, which the fallback can still answer
             remedy = "set the ranker's multilingual=null to match such text by its words"
             raise RejectionError(f"foreign text needs the multilingual model, and {error}: {remedy}") from None

@@ -55,7 +55,7 @@ class LateInteraction(Scorer):
 
     def _embed_queries(self, queries: list[str]) -> list[np.ndarray]:
         rows = self._rows(queries, "[unused0]")
-        if self._is_colbert:  # the masks are read, but nothing attends to them
+        if self._is_colbert:  # the [MASK] tokens get embeddings, but no token attends to them
             mask = self._tokenizer.id_of("[MASK]")
             padded = [row.tokens + [mask] * (self._query_tokens - row.visible) for row in rows]
             rows = [Row(tokens, len(tokens), row.visible) for tokens, row in zip(padded, rows, strict=True)]

@@ -22,10 +22,10 @@ class ListwiseOptions(Options):
     mode: Literal["free", "constrained", "first-token"] = "free"
     strategy: Literal["sliding", "top-down"] = "sliding"
     window: int = Field(default=20, ge=2)
-    step: PositiveInt | None = None  # half the window
+    step: PositiveInt | None = None  # by default, half the window
     passes: PositiveInt = 1  # every pass after the first sees the list shuffled
     seed: int = 0
-    prompt: ListwisePromptSettings | None = None  # the one that the model learned, or else the default
+    prompt: ListwisePromptSettings | None = None  # by default, the model's training prompt if it has one
 
     @model_validator(mode="after")
     def _check_step(self) -> Self:

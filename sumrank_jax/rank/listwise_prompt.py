@@ -34,7 +34,7 @@ class ListwisePromptSettings(Template):
     template: str = TEMPLATE
     passage_tokens: PositiveInt = 300
     identifiers: Literal["numbers", "letters"] = "numbers"  # letters are one token each, and stop at 26
-    # An identifier after its passage has read that passage, so a small model need only point at the best one.
+    # An identifier placed after its passage can attend to it, so a small model only has to point at the best one.
     identifier_place: Literal["before", "after"] = "before"
 
 
@@ -51,7 +51,7 @@ class ListwisePrompt:
         # Identifiers are tokenized with their brackets, as the model would write them: Qwen has one token for "[A".
         self._first = tokenizer.encode_batch([f"[{name}]" for name in self._names])
         self._later = tokenizer.encode_batch([f" > [{name}]" for name in self._names])
-        self.opening = self._first[0][: common_length(min(self._first), max(self._first))]  # of every answer
+        self.opening = self._first[0][: common_length(min(self._first), max(self._first))]  # the prefix of every answer
 
     def encode(self, query: str, passages: Sequence[str]) -> list[int]:
         def encode(texts: list[str]) -> list[int]:
@@ -68,18 +68,18 @@ class ListwisePrompt:
         return [token for entry in entries for token in entry]
 
     def answer_tokens(self, count: int) -> int:
-        """Enough for a whole answer, with some words around it."""
+        """A token budget for a complete answer, with room for a few words around it."""
         return len(self.answer(range(count))) + 16
 
     def first_choices(self, count: int) -> list[list[int]]:
-        """For each passage, the tokens after `opening` that can only mean that it comes first."""
+        """For each passage, the tokens after `opening` that unambiguously rank it first."""
         closed = [entry[len(self.opening) :] for entry in self._first[:count]]
         names = [entry[:-1] for entry in closed]
         ambiguous = any(longer[: len(name)] == name for name, longer in itertools.permutations(names, 2))  # 1 and 12
         return closed if ambiguous else names
 
     def allowed(self, count: int, tokens: Tokens) -> list[int]:
-        """The tokens that can follow `tokens` in a valid answer; none once it is whole."""
+        """The tokens that can follow `tokens` in a valid answer; none once the answer is complete."""
         left, rest, entries = list(range(count)), list(tokens), self._first
         while left:
             written = next((i for i in left if rest[: len(entries[i])] == entries[i]), None)
@@ -90,7 +90,7 @@ class ListwisePrompt:
         return []
 
     def parse(self, answer: str, count: int) -> tuple[list[int], Literal["valid", "repaired", "unusable"]]:
-        """The order that `answer` states. Unknown and repeated identifiers are dropped, and missing ones follow."""
+        """The order that `answer` states. Unknown and repeated identifiers are dropped, and missing ones appended."""
         names = re.findall(rf"\[\s*({self._name_pattern})\s*\]", answer)
         if not names and re.fullmatch(rf"\W*+(?:(?>{self._name_pattern})(?:\W++|$))+", answer):  # 2 > 1, not prose
             names = re.findall(self._name_pattern, answer)

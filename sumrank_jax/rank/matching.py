@@ -11,12 +11,12 @@ from sumrank_jax.data.blocks import BlockTerms, Split, best_first, bm25, split_t
 from sumrank_jax.data.questions import Echoes, Part, blanked
 from sumrank_jax.data.sentences import Span, overlapping
 
-_PARTS_READ = 3  # of a long query, for each passage
+_PARTS_READ = 3  # how many parts of a long query each passage is scored against
 _UNSPLIT = Split((), (), BlockTerms.of([]))
 
 
 class Block(NamedTuple):
-    """What a model reads: a query, or a part of one, and a piece of a passage without the query's echoes."""
+    """One model input: a query (or a part of one), and a piece of a passage with the query's echoes blanked out."""
 
     query: str
     text: str
@@ -25,14 +25,14 @@ class Block(NamedTuple):
 
 class Match(NamedTuple):
     block: Block
-    sentences: Sequence[Span]  # the same ones, whole, in the passage
-    share: float  # the block's BM25 score, as a share of the highest that its query could give
-    prior: float  # of its part of the query
+    sentences: Sequence[Span]  # the block's sentences, unclipped, as offsets into the passage
+    share: float  # the block's BM25 score, as a share of the highest score possible for its query
+    prior: float  # the prior of the query part that it was matched against
 
 
 @dataclass(frozen=True)
 class Matched:
-    """A passage, with each block's match to each part of the query."""
+    """A passage, with the BM25 score of each of its blocks for each part of the query."""
 
     parts: Sequence[Part]
     text: str  # without echoes
@@ -42,11 +42,15 @@ class Matched:
     highest: np.ndarray  # [parts]
 
     def best(self, count: int) -> list[Match]:
-        """The `count` best blocks for each of the parts that suit this passage best."""
+        """The `count` best blocks for each of the query parts that match this passage best."""
         return [self._match(part, block) for part in self._parts() for block in best_first(self.scores[part])[:count]]
 
     def _parts(self) -> list[int]:
-        """Requests come first. One place is kept for what the query only states, since a request may be a courtesy."""
+        """The query parts to score this passage against.
+
+        Parts that ask for something come first. One place is reserved for a statement, since a request may be only a
+        courtesy.
+        """
         priors = np.array([part.prior for part in self.parts])
         ranked = best_first(self.scores.max(1) / np.sqrt(self.highest) * np.exp(priors / 8))
         requests, statements = ([i for i in ranked if self.parts[i].is_request == kind] for kind in (True, False))
@@ -61,7 +65,7 @@ class Matched:
 
 
 def match_passages(parts: Sequence[Part], passages: Sequence[str], words: int | None) -> list[Matched]:
-    """With no `words`, a passage is one block. The whole list decides which terms are rare."""
+    """If `words` is None, each passage is a single block. IDF is computed over the whole list."""
     finders = [Echoes(part.text) for part in parts if part.is_request or len(parts) == 1][-8:]
     split, terms = [], []
     with progress("reading", len(passages), "document") as bar:
@@ -71,7 +75,7 @@ def match_passages(parts: Sequence[Part], passages: Sequence[str], words: int | 
             for finder in finders:
                 if echoes := finder.find(shown):
                     shown = blanked(shown, echoes)
-                    # A question that stands once may be a heading, so it still leads to the block that follows it.
+                    # A single echo may be a heading above the answer, so BM25 still sees it.
                     matched = blanked(matched, echoes) if len(echoes) > 1 else matched
             if shown is not passage:  # a sentence that is mostly an echo isn't quoted
                 sentences = [

@@ -1,4 +1,4 @@
-"""What the parts that run on a language model have in common."""
+"""Options shared by the summarizers and rankers that use a language model."""
 
 from typing import Any, Self
 
@@ -24,13 +24,13 @@ class Options(Settings):
                 raise RecipeError(f"{setting} needs a model that can {ability}, and this back end can't")
 
     def fingerprint(self, model: LanguageModel, *more: Any) -> str:
-        """Options that are off have no say, so that a new one leaves stored work valid."""
+        """Options that are None are left out, so that adding an option doesn't invalidate stored results."""
         options = self.model_dump(exclude={"kind", "model"}, exclude_none=True)
         return fingerprint(model.fingerprint, model.context_length, options, *more)
 
 
 class WithModel(Options):
-    """Options as a recipe has them: with the model, which is checked before anything is downloaded."""
+    """Options together with their model, as in a recipe. Its abilities are checked before anything is downloaded."""
 
     model: ModelSettings
 
@@ -41,7 +41,7 @@ class WithModel(Options):
 
 
 def choose_prompt[Prompt: Settings](schema: type[Prompt], model: LanguageModel, given: Prompt | None) -> Prompt:
-    """The prompt that `model` was trained with, or else the default one, with the keys that `given` sets."""
+    """The prompt that `model` was trained with, or else the default one, overridden by the keys that `given` sets."""
     learned = dict(model.metadata.get("prompt") or {})
     if not learned.keys() <= schema.model_fields.keys():  # the model was trained for another job
         learned = {}

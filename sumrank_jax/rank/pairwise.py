@@ -31,7 +31,7 @@ class PairwisePromptSettings(Template):
 
 class PairwiseOptions(Options):
     strategy: Literal["quicksort", "all-pairs"] = "quicksort"
-    top: PositiveInt = 10  # the places that quicksort sorts in full
+    top: PositiveInt = 10  # how many top ranks quicksort sorts fully
     prompt: PairwisePromptSettings = PairwisePromptSettings()
 
     def needs(self) -> dict[Ability, str]:

@@ -20,9 +20,9 @@ from sumrank_jax.data.sentences import BLOCK_WORDS, Span
 from sumrank_jax.rank.base import Order, Passages, Reading
 from sumrank_jax.rank.matching import Block, Match, Matched, match_passages
 
-# Where no model can read a block, its share of the best match stands for log-odds in this range.
+# If no model knows a block's language, its normalized BM25 score is mapped linearly onto this range of log-odds.
 _UNREAD_LOG_ODDS = (-11.0, 9.0)
-_SHORT_BLOCKS = 4  # a passage with more is long
+_SHORT_BLOCKS = 4  # a passage with more blocks than this counts as long
 _BLOCKS_AT_ONCE = 1024  # bounds the tokens in memory, and how long a server's other requests wait
 _BLOCK_WEIGHT = 0.5  # a sentence's score is a reader's logit for it, plus this much of its block's score
 
@@ -38,7 +38,7 @@ _UNREAD = Verdict(_UNREAD_LOG_ODDS[0])
 class Scorer:
     """A model that scores a text for a query."""
 
-    gives_log_odds: bool  # of relevance, so that a score means the same for every query
+    gives_log_odds: bool  # whether scores are log-odds of relevance, and so comparable across queries
     reads_long_queries = True
 
     @property
@@ -46,14 +46,14 @@ class Scorer:
         raise NotImplementedError
 
     def score(self, pairs: Sequence[tuple[str, str]]) -> Sequence[float]:
-        """For each (query, text). Higher is better."""
+        """A score for each (query, text) pair. Higher is better."""
         raise NotImplementedError
 
     def read(self, blocks: Sequence[Block]) -> list[Verdict]:
         return [Verdict(float(score)) for score in self.score([(block.query, block.text) for block in blocks])]
 
     def reader_of(self, query: str, text: str) -> "Scorer | None":
-        """The scorer that knows their language, if any does."""
+        """The scorer that knows the language of the query and the text, or None if none does."""
         return self
 
     def quotes(self, passage: str, evidence: Sequence[Evidence]) -> list[Span]:
@@ -64,11 +64,11 @@ class Scorer:
 
 
 class Reread(Settings):
-    """A later round, which reads more blocks of the passages that have a chance."""
+    """A further round of scoring, which reads more blocks of the passages that could still rank at the top."""
 
-    blocks: PositiveInt  # of each, in all
-    within: NonNegativeFloat  # a passage has a chance if its score so far is this close to the best
-    above: float = math.inf  # or is higher than this
+    blocks: PositiveInt  # per passage, including those already read
+    within: NonNegativeFloat  # a passage is reread if its score so far is within this of the best
+    above: float = math.inf  # or if its score is at least this
     top: PositiveInt | None = None  # at most this many are reread
 
     def choose(self, passages: Sequence["_Passage"]) -> list["_Passage"]:
@@ -79,16 +79,18 @@ class Reread(Settings):
 class PointwiseOptions(Settings):
     blocks: PositiveInt | None = None  # score this many of a passage's best-matching blocks; by default, its head
     block_words: PositiveInt = BLOCK_WORDS
-    match_weight: NonNegativeFloat = 0.0  # of block matching's score in 0..1, added to the model's
+    match_weight: NonNegativeFloat = 0.0  # the weight of the BM25 score (in 0..1) that is added to the model's
     softness: NonNegativeFloat = 0.0  # 0 takes the best block's score; more is a log-sum-exp at that temperature
     reread: tuple[Reread, ...] = ()
-    long_passages: PositiveInt | None = None  # read only this many long passages: those that match best
+    # Of the long passages, the model scores only this many with the best BM25 match.
+    long_passages: PositiveInt | None = None
     # A passage's probability is the sigmoid of (score - midpoint) / spread.
     midpoint: float = 0.0
     spread: PositiveFloat = 1.0
 
 
-_LATER_OPTIONS = {"reread", "long_passages", "midpoint", "spread"}  # at their defaults, stored work stays valid
+# Left out of the fingerprint at their defaults, so that stored results stay valid.
+_LATER_OPTIONS = {"reread", "long_passages", "midpoint", "spread"}
 
 
 @dataclass
@@ -96,7 +98,7 @@ class _Passage:
     matched: Matched
     scorer: Scorer | None
     matches: list[Match]
-    block_scores: list[float] = field(default_factory=list)  # of the matches
+    block_scores: list[float] = field(default_factory=list)  # one for each match
     score: float = 0.0
 
 
@@ -135,7 +137,11 @@ class PointwiseRanker:
         return passages
 
     def _worth_reading(self, passages: list[_Passage]) -> list[_Passage]:
-        """Words decide what is read of a long passage anyway. They say nothing of one in another language."""
+        """Drop all but the `long_passages` long passages that match best by BM25.
+
+        BM25 already decides which blocks of a long passage are read. It says nothing about a passage in another
+        language, so those are always kept.
+        """
         long = [each for each in passages if len(each.matched.blocks) > _SHORT_BLOCKS and each.scorer is self.scorer]
         long.sort(key=lambda each: (-max(match.share for match in each.matches), each.matched.text))
         skipped = set(map(id, long[self.options.long_passages or len(long) :]))
@@ -168,7 +174,7 @@ class PointwiseRanker:
         )
 
     def _reading(self, passage: _Passage, verdicts: dict[Block, Verdict]) -> Reading:
-        """Of blocks that tie, the better match comes first."""
+        """The passage's evidence and quotes. Ties between blocks go to the better BM25 match."""
         scores, scorer = dict[Span, float](), Scorer()
         for place, index in enumerate(best_first(passage.block_scores)):
             match = passage.matches[index]
@@ -182,7 +188,7 @@ class PointwiseRanker:
 
 
 def _read(passages: Iterable[_Passage], verdicts: dict[Block, Verdict]) -> None:
-    """Add the verdicts that are missing. Blocks are sorted, so that the input's order can't change the rounding."""
+    """Score the blocks that have no verdict yet. They are sorted, so that input order can't affect rounding."""
     wanted, scorers = defaultdict[int, set[Block]](set), dict[int, Scorer]()
     for passage in passages:
         if passage.scorer is not None:

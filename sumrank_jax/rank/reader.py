@@ -1,4 +1,4 @@
-"""The reader: a cross-encoder that scores each sentence of a block too, and so chooses a summary."""
+"""The reader: a cross-encoder that also scores each sentence of a block, and selects a summary by those scores."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,17 +16,18 @@ from sumrank_jax.rank.cross_encoder import CrossEncoder, EncoderOptions
 from sumrank_jax.rank.matching import Block
 from sumrank_jax.rank.pointwise import PointwiseRanker, Verdict
 
-_HEADLESS_WEIGHT = 0.4  # turns a cross-encoder's log-odds for a sentence alone into a logit like a sentence head's
+_HEADLESS_WEIGHT = 0.4  # scales a plain cross-encoder's log-odds for a sentence to resemble a sentence head's logit
 _WORTH_SPLITTING = -6.0  # without a head, the sentences of a block with lower log-odds aren't scored
-_SENTENCE_COST = 8  # in words, on top of its own, so that scraps aren't chosen for being short
+_SENTENCE_COST = 8  # words added to each sentence's length, so that fragments aren't chosen just for being short
 
 
 class ReaderSettings(EncoderOptions):
     kind: Literal["reader"] = "reader"
     model: str = "built-in:reader"
     blocks: PositiveInt = 4
-    summary_words: PositiveInt = 80  # the most in a summary, unless its one sentence is longer
-    min_gain: NonNegativeFloat = 0.001  # a sentence is added if each word of it adds this chance of holding the answer
+    summary_words: PositiveInt = 80  # the maximum length, which only a one-sentence summary can exceed
+    # A sentence is added only if its probability of holding the answer, per word, is at least this.
+    min_gain: NonNegativeFloat = 0.001
 
     def build(self) -> PointwiseRanker:
         return PointwiseRanker(SentenceReader(self), self)
@@ -79,6 +80,6 @@ def pieces(block: Block) -> list[str]:
 
 
 def _pooled(logits: np.ndarray, starts: Sequence[int]) -> list[float]:
-    """Each sentence's log-sum-exp. One past the model's context has no tokens."""
+    """The log-sum-exp of each sentence's token logits. A sentence cut off by the model's context gets a low score."""
     totals = np.logaddexp.reduceat(logits, starts).tolist()
     return [total if end > start else -30.0 for total, start, end in zip(totals, starts, starts[1:], strict=False)]

@@ -18,7 +18,7 @@ from sumrank_jax.rank.simple import BlockMatching, InputOrder
 
 class Stage(Settings):
     ranker: "RankerSettings"
-    depth: PositiveInt | None = None  # how many of the best so far it sees; by default, all
+    depth: PositiveInt | None = None  # how many top passages of the previous stage it sees; by default, all
 
 
 class CascadeSettings(Settings):

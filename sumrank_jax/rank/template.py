@@ -1,4 +1,4 @@
-"""Prompt templates, in which users' text stays text, and prompts that fit a model's context."""
+"""Prompt templates that insert user text literally, and truncation of prompts to a model's context."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from sumrank_jax.model.tokenizer import Tokenizer
 
 
 class Template(Settings):
-    """A prompt with `{name}` fields. The key `template_file` may stand for `template`, and is read at once."""
+    """A prompt with `{name}` fields. `template_file` can replace `template`, and is read during validation."""
 
     required: ClassVar[tuple[str, ...]] = ()
 
@@ -60,9 +60,9 @@ def fit(
     room: int,
     shorten: Callable[[str, int], str] | None = None,
 ) -> tuple[list[int], list[str]]:
-    """A prompt of at most `room` tokens, and what it holds of `texts`: at most `budget` tokens of each.
+    """A prompt of at most `room` tokens, and the `texts` as it holds them, each cut to at most `budget` tokens.
 
-    Where that is too much the longest texts give way, and the template always stays whole.
+    If the prompt is still too long, the longest texts are cut further. The template is never cut.
     """
     budget = min(budget, room)
     while budget > 0:

@@ -1,6 +1,6 @@
-"""Plans that order a long list through a judge who sees only a few candidates at a time.
+"""Strategies for ordering a long list with a judge that sees only a few candidates at a time.
 
-A plan is a generator: it yields windows that can be judged side by side, is sent each of them in its new order, and
+A plan is a generator: it yields windows that can be judged in parallel, receives them back reordered, and finally
 returns the order of the whole list.
 """
 
@@ -13,7 +13,7 @@ type Plan = Generator[list[Window], list[Window], list[int]]
 
 
 def sliding(candidates: list[int], size: int, step: int) -> Plan:
-    """One window that moves from the bottom to the top, and carries the best along."""
+    """Slide one window from the bottom of the list to the top, carrying the best candidates upward."""
     order = list(candidates)
     for end in range(len(order), 0, -step):
         start = max(end - size, 0)
@@ -24,7 +24,11 @@ def sliding(candidates: list[int], size: int, step: int) -> Plan:
 
 
 def top_down(candidates: list[int], size: int) -> Plan:
-    """Order the top window, hold all the rest against its middle candidate at once, then order those that beat it."""
+    """Top-down partitioning.
+
+    Order the top window and take its middle candidate as the pivot. Compare all remaining candidates with the pivot in
+    parallel, then repeat on those that beat it.
+    """
     settled: list[int] = []
     while True:
         [head] = yield [candidates[:size]]
@@ -42,7 +46,7 @@ def top_down(candidates: list[int], size: int) -> Plan:
 
 
 def quicksort(candidates: list[int], top: int) -> Plan:
-    """Sort the first `top` places by judging pairs. Each round splits every unsorted run that reaches into them."""
+    """Sort the first `top` ranks by judging pairs. Each round partitions every unsorted run that overlaps them."""
     runs = [candidates]
     while True:
         starts = itertools.accumulate(map(len, runs), initial=0)
@@ -63,13 +67,13 @@ def all_pairs(candidates: list[int]) -> Plan:
 
 
 def by_mean_rank(orders: Sequence[Sequence[int]]) -> list[int]:
-    """Borda's aggregation. The first order breaks ties."""
+    """Aggregate orders by Borda count. The first order breaks ties."""
     places = [{candidate: place for place, candidate in enumerate(order)} for order in orders]
     return sorted(orders[0], key=lambda candidate: sum(place[candidate] for place in places))
 
 
 def run_plans(plans: Sequence[Plan], judge: Callable[[list[tuple[int, Window]]], list[Window]]) -> list[list[int]]:
-    """Run plans in step, so that `judge` gets one batch of (the plan's position, window) for each round."""
+    """Run plans in lockstep, so that `judge` gets one batch of (plan index, window) pairs per round."""
     results: dict[int, list[int]] = {}
     replies: dict[int, list[Window] | None] = dict.fromkeys(range(len(plans)))
     while replies:

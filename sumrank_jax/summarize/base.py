@@ -1,4 +1,4 @@
-"""The Summarizer seam."""
+"""The Summarizer interface, and the summaries that it returns."""
 
 import hashlib
 import numbers
@@ -26,13 +26,13 @@ class Summary:
 
     @staticmethod
     def quoting(document: Document, spans: Iterable[Span]) -> "Summary":
-        """These spans of the document's text."""
+        """A summary that consists of these spans of the document's text."""
         quotes = tuple(sorted(spans))
         return Summary(quote(document.text, quotes), quotes=quotes)
 
     @staticmethod
     def of_content(document: Document, spans: Sequence[Span]) -> "Summary":
-        """These spans of the document's title and text. With a part of the title in it, it has no quotes."""
+        """A summary of these spans of the document's title and text. It has no quotes if a span starts in the title."""
         title = document.text_start
         if any(start < title for start, _ in spans):
             return Summary(quote(document.content, spans))
@@ -42,15 +42,15 @@ class Summary:
 class Summarizer(Protocol):
     @property
     def fingerprint(self) -> str:
-        """Covers whatever decides the output: weights, template and settings."""
+        """A digest of everything that determines the output: weights, template and settings."""
 
     def summarize(self, pairs: Sequence[Pair]) -> list[Summary]: ...
 
 
 def pair_key(pair: Pair) -> str:
-    """Covers all that a summarizer can read of a pair, but the document's id."""
+    """A digest of everything in a pair that a summarizer can read, except the document's id."""
     query, document = pair
-    # Hashed apart, since escaping megabytes as JSON would take longer.
+    # Hashed separately, since escaping megabytes of text as JSON would take longer.
     text = hashlib.sha256(document.text.encode(errors="surrogatepass")).hexdigest()
     evidence = document.evidence if isinstance(document, ReadDocument) else ()
     return fingerprint(query, document.title, text, repr(dict(document.metadata)), evidence)

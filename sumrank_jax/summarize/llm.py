@@ -19,16 +19,17 @@ type Mode = Literal["quote", "write"]  # choose whole sentences of the document,
 
 
 class SummaryOptions(Options):
-    mode: Mode | None = None  # the one that the model learned, or else quote wherever the back end can constrain
-    prompt: PromptSettings | None = None  # the one that the model learned, or else the default
+    mode: Mode | None = None  # by default, the model's training mode, or else quote if the back end can constrain
+    prompt: PromptSettings | None = None  # by default, the model's training prompt if it has one
     max_tokens: PositiveInt = 256
     temperature: NonNegativeFloat = 0.0
     seed: int = 0
     refusal_probability: bool | None = None  # whether to measure it; by default, where the back end can
-    # Refuse without decoding when a refusal is more probable than this, and otherwise don't start one. Greedy decoding
-    # refuses too often, since a refusal starts in one way and a summary in many.
+    # Refuse without decoding if the refusal is more probable than this, and otherwise forbid it. Greedy decoding
+    # refuses too often, since a refusal starts with one token, while summaries spread their probability over many.
+    # many.
     refuse_above: float | None = Field(default=None, ge=0, le=1)
-    with_evidence: bool | None = None  # hits show a shortlist's quotes beside the model's, which alone are ranked
+    with_evidence: bool | None = None  # hits also show the shortlist's quotes, but only the model's are ranked
 
     def needs(self) -> dict[Ability, str]:
         needs: dict[Ability, str] = {"sample": "temperature"} if self.temperature else {}
@@ -73,7 +74,7 @@ class LLMSummarizer:
 
     @property
     def fingerprint(self) -> str:
-        # Free writing leaves no mark, so that work that was stored before there were modes stays valid.
+        # Write mode is left out of the fingerprint, so that results stored before `mode` existed stay valid.
         options = self.options if self.options.mode == "quote" else self.options.model_copy(update={"mode": None})
         return options.fingerprint(self.model, "summarizer", self.prompt.settings, self._probe)
 
@@ -133,9 +134,9 @@ class LLMSummarizer:
 
 
 def _with_learned(options: SummaryOptions, model: LanguageModel) -> SummaryOptions:
-    """A trained model's options, such as its mode and length, hold unless the recipe sets its own."""
+    """A trained model's saved options, such as its mode and length, apply unless the recipe overrides them."""
     learned = dict(model.metadata.get("options") or {})
-    # A model that carries a prompt and no mode was trained to write.
+    # A model that was saved with a prompt but no mode was trained in write mode.
     can_quote = "constrain" in model.abilities and "prompt" not in model.metadata
     given = options.model_dump(include={"mode", *learned}, exclude_unset=True, exclude_none=True)
     return options.model_copy(update={"mode": "quote" if can_quote else "write"} | learned | given)

@@ -16,7 +16,7 @@ from sumrank_jax.summarize.base import Pair
 from sumrank_jax.summarize.quoting import Choice, Quoting
 from sumrank_jax.summarize.refusal import REFUSAL
 
-# The instruction comes first and the document last, so that a list's prompts share all that they can.
+# The instruction comes first and the document last, so that a list's prompts share the longest possible prefix.
 TEMPLATE = f"""\
 Summarize what the document says that helps to answer the query. Keep names, numbers and other facts, and add none of \
 your own. Write the summary alone, with no introduction or comment.
@@ -41,7 +41,7 @@ class PromptSettings(Template):
 
     template: str = TEMPLATE
     document_tokens: PositiveInt = 2048
-    reading: Literal["selective", "head"] = "selective"  # what is read of a document that is longer
+    reading: Literal["selective", "head"] = "selective"  # which part of a longer document is read
     block_words: PositiveInt = BLOCK_WORDS
 
 
@@ -50,7 +50,7 @@ class Offer:
     """A prompt in quoting mode, and the sentences that it lets the model choose from."""
 
     tokens: list[int]
-    text: str  # what it holds of the document
+    text: str  # the part of the document that is in the prompt
     spans: Sequence[Span]  # of the sentences, in the document's text
     quoting: Quoting
     cut: bool
@@ -83,11 +83,11 @@ class Prompt:
         return tokens, cut
 
     def read(self, query: str, document: Document) -> str:
-        """What the prompt holds of `document`."""
+        """The part of `document` that its prompt contains."""
         return self._fit(query, document)[1]
 
     def offer(self, query: str, document: Document, max_tokens: int) -> Offer:
-        """For quoting: the title and the best whole sentences that fit, by a shortlist's evidence if there is any."""
+        """The quoting prompt: the title and the best whole sentences that fit, by a shortlist's evidence if any."""
         query = without_shouting(" ".join(max(query_parts(query), key=lambda part: part.prior).text.split()))
         budget = min(self.settings.document_tokens, self._room)
         title = self._title(document, budget)

@@ -8,15 +8,15 @@ from sumrank_jax.generation.base import Tokens
 from sumrank_jax.model.tokenizer import Tokenizer
 from sumrank_jax.summarize.refusal import REFUSAL
 
-type Choice = tuple[int, ...]  # sentences by position, rising; none is the refusal
+type Choice = tuple[int, ...]  # sentence indices in ascending order; empty for the refusal
 
 
 class _Path(NamedTuple):
-    """One reading of the tokens so far."""
+    """One way to parse the tokens so far as a choice of sentences."""
 
     choice: Choice
-    rest: tuple[int, ...]  # what is left to write of its last sentence
-    length: int  # in tokens, with that sentence
+    rest: tuple[int, ...]  # the tokens of its last sentence that are still to be written
+    length: int  # in tokens, including all of that sentence
     closed: bool = False  # nothing may follow
 
 
@@ -24,8 +24,9 @@ class _Path(NamedTuple):
 class Quoting:
     """An answer is sentences in the document's order and then a stop token, or else the refusal.
 
-    The first sentence may have any length, and another may follow if the whole stays within `max_tokens`. An answer
-    ends as soon as its tokens leave only one choice, so nothing is decoded or trained on that the constraint decides.
+    The first sentence may have any length, and another may follow if the total stays within `max_tokens`. An answer
+    ends as soon as its tokens identify a single choice, so the remainder, which the constraint would force, is neither
+    decoded nor trained on.
     """
 
     tokenizer: Tokenizer
@@ -37,7 +38,7 @@ class Quoting:
         encoded = [tuple(ids) for ids in self.tokenizer.encode_batch([REFUSAL, *self.sentences])]
         self._refusal, *self._opening = encoded
         self._following = [tuple(ids) for ids in self.tokenizer.encode_batch([f" {s}" for s in self.sentences])]
-        # Of equal sentences only the first can be chosen, and one that is the refusal never.
+        # Among identical sentences only the first can be chosen, and a sentence identical to the refusal can't be.
         self._offered = [i for i, ids in enumerate(self._opening) if encoded.index(ids) == i + 1]
         paths = [_Path((i,), self._opening[i], len(self._opening[i])) for i in self._offered]
         refusal = [_Path((), self._refusal, 0, closed=True)] if self.may_refuse or not paths else []
@@ -54,14 +55,14 @@ class Quoting:
         return sorted({path.rest[0] for path in paths if path.rest})
 
     def along(self, tokens: Tokens) -> list[list[int]]:
-        """For each of `tokens`, what was allowed in its place."""
+        """The allowed tokens at each position of `tokens`."""
         return [self.allowed(tokens[:count]) for count in range(len(tokens))]
 
     def choice(self, tokens: Tokens) -> Choice:
         return self._after(tokens)[0].choice
 
     def tokens(self, choice: Choice) -> list[int]:
-        """The answer that makes `choice`, less the sentences that repeat an earlier one or don't fit."""
+        """The tokens that select `choice`, leaving out sentences that repeat an earlier one or don't fit."""
         whole: tuple[int, ...] = ()
         for index in sorted({self._opening.index(self._opening[index]) for index in choice} & {*self._offered}):
             if not whole:
@@ -84,7 +85,7 @@ class Quoting:
         for path in (path for path in paths if path.rest[:1] == (token,)):
             if len(path.rest) > 1 or path.closed:
                 yield path._replace(rest=path.rest[1:])
-            elif path.choice[-1] not in ended:  # two ways to one sentence's end have the same future
+            elif path.choice[-1] not in ended:  # paths that reach the same sentence's end continue alike
                 ended.add(path.choice[-1])
                 yield path._replace(rest=(self.tokenizer.eos_id,), closed=True)
                 yield from self._next_sentences(path)

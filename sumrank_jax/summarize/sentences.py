@@ -1,4 +1,4 @@
-"""A summary of the sentences that a ranker finds most relevant: a teacher that can't invent."""
+"""An extractive summary of the sentences that a ranker finds most relevant: a teacher that can't hallucinate."""
 
 import itertools
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ _SHORT_LINE = 40  # characters
 class KeySentencesSettings(Settings):
     kind: Literal["key-sentences"] = "key-sentences"
     ranker: RankerSettings
-    words: PositiveInt = 40  # the most in a summary, unless its one sentence is longer
-    blocks: PositiveInt = 4  # the best-matching blocks, among whose sentences it chooses
+    words: PositiveInt = 40  # the maximum length, which only a one-sentence summary can exceed
+    blocks: PositiveInt = 4  # sentences are chosen from this many best-matching blocks
     skip_short_lines: bool = False  # such as a heading, or "Okay." in a transcript
 
     def build(self) -> "KeySentences":
@@ -54,7 +54,7 @@ class KeySentences:
         ]
 
     def _sentences(self, query: str, document: Document) -> list[Span]:
-        """In the document's content. The title is a candidate only where there is no text."""
+        """Candidate sentences, as spans of the document's content. The title is one only if there is no text."""
         content = document.content
         title = document.text_start if document.text.strip() else 0
         every, blocks = split_text(content[title:]).sentences, ranked_blocks(query, content[title:])[: self.blocks]

@@ -19,7 +19,7 @@ class Seq2SeqSettings(Settings):
     kind: Literal["seq2seq"] = "seq2seq"
     model: str = "facebook/bart-large-cnn"
     document_tokens: PositiveInt | None = None  # by default, all that the model has room for
-    max_tokens: PositiveInt | None = None  # this and beams are by default the checkpoint's own
+    max_tokens: PositiveInt | None = None  # this and `beams` default to the checkpoint's own settings
     beams: PositiveInt | None = None
     batch_size: PositiveInt = 8
 
@@ -35,7 +35,8 @@ class Seq2Seq:
         except ImportError:
             raise ModelError("seq2seq summarizers need the `baselines` extra: see docs/install.md") from None
         self.settings = settings
-        # transformers does the download: the LED and PEGASUS checkpoints have files of their own kinds.
+        # transformers does the download, since the LED and PEGASUS checkpoints have files that our loader doesn't
+        # fetch.
         name, _, revision = settings.model.partition("@")
         try:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision or None)
