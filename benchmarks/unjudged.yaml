@@ -22,6 +22,7 @@ experiment:
     FairytaleQA: {collection: data/fairytaleqa, split: dev, queries: 400}
   systems:
     start: {ranker: {model: *start}}
+    start, with longer summaries: {ranker: {model: *start, min_gain: 0.0002}}
     model-labelled: {trained: {}}
     the set's labels:
       trained:
