@@ -131,7 +131,7 @@ class PointwiseRanker:
         first, passages = self.options.blocks or 1, []
         most = max([first, *(reread.blocks for reread in self.options.reread)])
         for matched in match_passages(parts, texts, self.options.blocks and self.options.block_words):
-            is_short = self.options.blocks and len(matched.blocks) <= _SHORT_BLOCKS
+            is_short = self.options.blocks and len(matched.blocks) <= 2 * first
             matches = matched.best(most if is_short else first)
             passages.append(_Passage(matched, self.scorer.reader_of(*matches[0].block[:2]), matches))
         return passages
