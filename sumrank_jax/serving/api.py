@@ -16,6 +16,7 @@ from sumrank_jax.core.errors import InputError
 from sumrank_jax.pipeline import PipelineSettings
 from sumrank_jax.serving import guards, page, schema
 from sumrank_jax.serving.metrics import measure
+from sumrank_jax.serving.nesting import ShallowJsonRoute
 from sumrank_jax.serving.replies import error_response, json_response
 from sumrank_jax.serving.scheduler import QueueFullError
 from sumrank_jax.serving.service import RerankService
@@ -43,6 +44,7 @@ def serve(
 
 def create_app(service: RerankService, key: str = "") -> FastAPI:
     app = FastAPI(title="SumRank", docs_url=None, redoc_url=None)  # those pages load scripts from other hosts
+    app.router.route_class = ShallowJsonRoute
     settings, metrics = service.settings, service.metrics
 
     async def rerank(body: schema.CohereRequest | schema.TeiRequest, request: Request) -> Response:

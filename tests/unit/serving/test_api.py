@@ -154,6 +154,13 @@ async def test_what_is_no_request_gets_a_message(body, kind, path):
     assert reply.status_code in (400, 422) and reply.json()["message"]
 
 
+async def test_deep_nesting_is_refused_before_parsing_and_brackets_in_text_are_text():
+    api, headers = Api(), {"Content-Type": "application/json"}
+    reply = await api.client.post("/v2/rerank", content=b'{"a":[' * 101 + b"]}" * 101, headers=headers)
+    assert reply.status_code == 422 and "nested" in reply.json()["message"]
+    assert (await api.post(query='\\"[{' * 300)).status_code == 200
+
+
 async def test_the_key_guards_all_but_health_and_the_page():
     api = Api(key="secret")
     for header in (b"", b"Bearer", b"Bearer secre", b"Basic secret", b"Bearer \xe9"):
