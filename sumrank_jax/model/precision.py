@@ -38,7 +38,8 @@ def _has_fast_bfloat16() -> bool:
     device = jax.devices()[0]
     if device.platform == "cpu":
         return _cpu_has("bf16")
-    return device.platform == "tpu" or float(getattr(device, "compute_capability", 0)) >= 8
+    capability = str(getattr(device, "compute_capability", 0))  # AMD's GPUs give a name, such as gfx942
+    return device.platform == "tpu" or capability.startswith("gfx") or float(capability) >= 8
 
 
 @functools.cache
