@@ -36,8 +36,7 @@ class Bm25sSettings(_Bm25):
 
 class PyseriniSettings(_Bm25):
     kind: Literal["pyserini"] = "pyserini"
-    # An index's folder, a prebuilt index's name, or "own" to build one. The default is prebuilt for MS MARCO, else
-    # "own".
+    # An index's folder, a prebuilt index's name, or "own" to build one. That is the default, except for MS MARCO.
     index: str | None = None
 
     @property

@@ -164,8 +164,7 @@ class Engine:
             return None, 0
         shared = common_length(min(prompts)[:-1], max(prompts)[:-1])
         shared = min(shared, min(map(len, prompts)) - 1)
-        # A short prefix saves less than it costs: in padding on a CPU, and in a mask that isn't plainly causal on a
-        # GPU.
+        # A short prefix costs more than it saves: padding on a CPU, and a non-causal mask on a GPU.
         if shared < (LENGTH_UNIT // 2 if on_cpu() else max(LENGTH_UNIT // 8, min(map(len, prompts)) // 12)):
             return None, 0
         [batch] = pack([Family(prompts[0][:shared])], tokens, self._shards, split=False)

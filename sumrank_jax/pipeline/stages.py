@@ -55,7 +55,7 @@ class Rank:
         assert summary is not None
         first = summary.quotes[0][0] if summary.quotes else None
         if not summary.refused and (excerpt := _excerpt(candidate.document, passage, reading, first)):
-            summary = replace(summary, text=excerpt.text, quotes=excerpt.quotes)
+            summary = replace(summary, text=excerpt.text, quotes=excerpt.quotes, tokens=None)
         return replace(candidate, of_summary=judgement, summary=summary)
 
     def _apply(self, listed: CandidateList, shown: list[tuple[Candidate, str]], order: Order) -> CandidateList:

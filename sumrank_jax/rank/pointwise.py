@@ -22,7 +22,7 @@ from sumrank_jax.rank.matching import Block, Match, Matched, match_passages
 
 # If no model knows a block's language, its normalized BM25 score is mapped linearly onto this range of log-odds.
 _UNREAD_LOG_ODDS = (-11.0, 9.0)
-_SHORT_BLOCKS = 4  # a passage with more blocks than this counts as long
+_LONG_BLOCKS = 5  # `long_passages` counts the passages with at least this many blocks
 _BLOCKS_AT_ONCE = 1024  # bounds the tokens in memory, and how long a server's other requests wait
 _BLOCK_WEIGHT = 0.5  # a sentence's score is a reader's logit for it, plus this much of its block's score
 
@@ -126,13 +126,12 @@ class PointwiseRanker:
         return [self._order(passages, verdicts) for passages in found]
 
     def _passages(self, query: str, texts: Sequence[str]) -> list[_Passage]:
-        """Each passage with the blocks for the first round. A short one gets those of every round at once."""
+        """Each passage with the blocks for the first round. If those are half of it, it gets every round's at once."""
         parts = [Part(query)] if self.scorer.reads_long_queries else query_parts(query)
         first, passages = self.options.blocks or 1, []
         most = max([first, *(reread.blocks for reread in self.options.reread)])
         for matched in match_passages(parts, texts, self.options.blocks and self.options.block_words):
-            is_short = self.options.blocks and len(matched.blocks) <= 2 * first
-            matches = matched.best(most if is_short else first)
+            matches = matched.best(most if len(matched.blocks) <= 2 * first else first)
             passages.append(_Passage(matched, self.scorer.reader_of(*matches[0].block[:2]), matches))
         return passages
 
@@ -142,7 +141,7 @@ class PointwiseRanker:
         BM25 already decides which blocks of a long passage are read. It says nothing about a passage in another
         language, so those are always kept.
         """
-        long = [each for each in passages if len(each.matched.blocks) > _SHORT_BLOCKS and each.scorer is self.scorer]
+        long = [each for each in passages if len(each.matched.blocks) >= _LONG_BLOCKS and each.scorer is self.scorer]
         long.sort(key=lambda each: (-max(match.share for match in each.matches), each.matched.text))
         skipped = set(map(id, long[self.options.long_passages or len(long) :]))
         return [each for each in passages if id(each) not in skipped]

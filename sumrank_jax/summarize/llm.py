@@ -27,7 +27,6 @@ class SummaryOptions(Options):
     refusal_probability: bool | None = None  # whether to measure it; by default, where the back end can
     # Refuse without decoding if the refusal is more probable than this, and otherwise forbid it. Greedy decoding
     # refuses too often, since a refusal starts with one token, while summaries spread their probability over many.
-    # many.
     refuse_above: float | None = Field(default=None, ge=0, le=1)
     with_evidence: bool | None = None  # hits also show the shortlist's quotes, but only the model's are ranked
 

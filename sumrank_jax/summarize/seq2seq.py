@@ -35,8 +35,7 @@ class Seq2Seq:
         except ImportError:
             raise ModelError("seq2seq summarizers need the `baselines` extra: see docs/install.md") from None
         self.settings = settings
-        # transformers does the download, since the LED and PEGASUS checkpoints have files that our loader doesn't
-        # fetch.
+        # transformers does the download, since LED and PEGASUS have files that our loader doesn't fetch.
         name, _, revision = settings.model.partition("@")
         try:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision or None)

@@ -95,8 +95,7 @@ def read_progress(checkpoint: Checkpoint, recipe: Mapping[str, Any], chosen: Map
     """The checkpoint's progress, or an error if another recipe made it. `chosen` has the non-default settings."""
     facts = checkpoint.progress
     old, new = facts["recipe"], json.loads(json.dumps(recipe))
-    # Another version may have written the checkpoint, so keys that only one side has are ignored unless the user set
-    # them.
+    # The checkpoint may be another version's, so a key that only one side has counts only if the user set it.
     old, new = {key: old[key] for key in old if key in new}, _without_later_defaults(new, old, chosen)
     if changes := [
         f"{key}: {old.get(key)} -> {new.get(key)}" for key in sorted(old | new) if old.get(key) != new.get(key)
