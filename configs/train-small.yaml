@@ -74,7 +74,6 @@ train:
     data:
       - {collection: fairytaleqa, queries: 150, depth: 6}
       - {collection: qmsum, queries: 100, depth: 6}
-      - {collection: squad, queries: 50, depth: 6}
       - {collection: trials, depth: 6}
       - {collection: wice, queries: 50, depth: 6}
     # Without the default's fusion, so that the score shows what the two LLMs do on their own.
