@@ -10,7 +10,8 @@ from sumrank_jax.data.sentences import UNSPACED, Span, block_spans, count_words,
 
 PART_WORDS = 48  # a longer query is read in parts
 _BACKGROUND = -8.0  # the prior of what a query only states, when it also asks something
-_STUFFED = 3  # repeats
+STUFFED = 3  # repeats. Fewer may be a heading and its line in the table of contents
+_QUESTION_WORDS = 4  # a shorter query, such as "WHERE clause", is more likely keywords
 
 _OPENING = "who|whom|whose|what|when|where|why|which|how"
 _REQUEST = re.compile(
@@ -19,7 +20,10 @@ _REQUEST = re.compile(
     r"|(?:my|our|the) question|question:|looking for|please (?:find|explain|advise|confirm|clarify))",
     re.IGNORECASE,
 )
-_ASKING = re.compile(rf"\W*(?:{_OPENING}|can|could|does|do|is|are|should|may|must)\b", re.IGNORECASE)
+_AUXILIARY = "can|could|does|do|did|is|are|was|were|should|may|must"
+_ASKING = re.compile(rf"\W*(?:{_OPENING}|{_AUXILIARY})\b", re.IGNORECASE)
+# Unlike "how to fly a kite" or "Who Framed Roger Rabbit", a question in this form can't be part of a real sentence.
+_INVERTED = re.compile(rf"\W*(?:{_OPENING})(?: \w+){{0,2}} (?:{_AUXILIARY}) \w+ \w", re.IGNORECASE)
 _CAPITAL_OPENING = re.compile(rf"\b[a-z]+,?\s+({_OPENING.title()})\b")
 _REFERRING = re.compile(r"\b(?:it|that|this|these|those|he|she|they|him|her|them|so)\b", re.IGNORECASE)
 _WORD = re.compile(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+")
@@ -74,7 +78,8 @@ class Echoes:
         words = _WORD.findall(query)
         pattern = r"[\W_]{0,4}".join(map(re.escape, words))
         self._pattern = re.compile(rf"{pattern}[.?\uff1f\u061f]?", re.IGNORECASE) if len(words) > 1 else None
-        self._is_question = bool(_REQUEST.search(query) or _ASKING.match(query))
+        self._is_question = bool(_REQUEST.search(query) or (_ASKING.match(query) and len(words) >= _QUESTION_WORDS))
+        self._is_inverted = bool(_INVERTED.match(query))
 
     def find(self, text: str) -> list[Span]:
         """The query as a sentence of its own, or twice in a row, or a question that is there again and again.
@@ -82,11 +87,11 @@ class Echoes:
         Keywords or a statement that stand once or twice are no echo: they are a title, a heading or a true match.
         """
         found = [match.span() for match in self._pattern.finditer(text)] if self._pattern else []
-        if self._is_question and len(found) >= _STUFFED:
+        if self._is_inverted and len(found) >= STUFFED:
             return found
         twins = [pair for pair in itertools.pairwise(found) if not text[pair[0][1] : pair[1][0]].strip(" \t,;!")]
         echoes = sorted({*itertools.chain(*twins), *(span for span in found if _stands_alone(text, *span))})
-        return echoes if self._is_question or len(echoes) >= _STUFFED else []
+        return echoes if self._is_question or len(echoes) >= STUFFED else []
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sumrank_jax.core.progress import progress
 from sumrank_jax.data.blocks import BlockTerms, Split, best_first, bm25, split_text
-from sumrank_jax.data.questions import Echoes, Part, blanked
+from sumrank_jax.data.questions import STUFFED, Echoes, Part, blanked
 from sumrank_jax.data.sentences import Span, overlapping
 
 _PARTS_READ = 3  # how many parts of a long query each passage is scored against
@@ -75,8 +75,8 @@ def match_passages(parts: Sequence[Part], passages: Sequence[str], words: int | 
             for finder in finders:
                 if echoes := finder.find(shown):
                     shown = blanked(shown, echoes)
-                    # A single echo may be a heading above the answer, so BM25 still sees it.
-                    matched = blanked(matched, echoes) if len(echoes) > 1 else matched
+                    # An echo may be a heading above the answer, so BM25 still sees it, unless there are many.
+                    matched = blanked(matched, echoes) if len(echoes) >= STUFFED else matched
             if shown is not passage:  # a sentence that is mostly an echo isn't quoted
                 sentences = [
                     s for s in sentences if 2 * len(shown[slice(*s)].split()) > len(passage[slice(*s)].split())

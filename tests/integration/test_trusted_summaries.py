@@ -127,6 +127,12 @@ def test_a_question_that_heads_its_answer_still_leads_to_it(default):
     assert best.index == 2 and "21 days" in best.summary
 
 
+def test_a_table_of_contents_does_not_hide_the_answer(default):
+    others = "\n\n".join(f"## Clause {n}\n\nThe landlord may inspect flat {n}. {BREAD}" for n in range(40))
+    faq = f"- {QUESTION}\n\n{others}\n\n## {QUESTION}\n\nYou get the money back within 21 days of leaving."
+    assert "21 days" in default.rank(QUESTION, [faq])[0].summary
+
+
 @settings(derandomize=True, deadline=None, max_examples=4)
 @given(
     documents=st.permutations(

@@ -41,7 +41,12 @@ def test_a_long_statement_is_read_whole_in_equal_parts():
         (QUESTION, "Knead it.\nhow long may a\nlandlord keep a deposit\nBake it.", "Knead it. Bake it."),
         ("cheap car", "Knead cheap car cheap car cheap car well.", "Knead well."),
         ("cheap car", "Cheap car. Knead it. Cheap car. Cheap car.", "Knead it."),
-        ("how to fly", "Knead how to fly and how to fly it, how to fly well.", "Knead and it, well."),
+        ("why do we fly", "Knead why do we fly and why do we fly it, why do we fly well.", "Knead and it, well."),
+        *(
+            (query, f"Read about {query} here. The {query} page is short, and has {query} examples.", None)
+            for query in ("WHERE clause", "CAN bus", "May 2024", "how to fly a kite", "Who Framed Roger Rabbit")
+        ),
+        ("do while loop", "do while loop\nIt runs at least once.", None),
         ("Boston Tea Party", "Boston Tea Party\nBoston Tea Party was a protest.", None),
         ("cheap car", "Cheap car\nIt costs little.", None),
         ("cheap car", "A cheap car costs little. Cheap cars rust. Buy a cheap car.", None),
