@@ -163,16 +163,29 @@ def _with_evidence(candidate: Candidate) -> Document:
 def _excerpt(document: Document, passage: str, reading: Reading, first: int | None = None) -> Summary | None:
     """The reading's quotes, located in the document's text. None if they aren't found there.
 
-    `first` is where in the text the passage starts, if that is known.
+    `first` is where in the text the passage starts, if that is known. Quotes can't point into the title, so if they are
+    all there, the text's best sentence takes their place.
     """
+    if not reading.quotes:
+        return None
+    sentences = sorted(reading.evidence, key=lambda sentence: -sentence.score)
+    for quotes in (reading.quotes, *([sentence[:2]] for sentence in sentences)):
+        if (spans := _located(document, passage, quotes, first)) is None:
+            return None
+        if spans:
+            return Summary.quoting(document, spans)
+    return Summary(document.title)
+
+
+def _located(document: Document, passage: str, quotes: Sequence[Span], first: int | None) -> list[Span] | None:
     content, spans = document.content, list[Span]()
     title = document.text_start
     position = 0 if first is None else title + first
-    for start, end in sorted(reading.quotes):
+    for start, end in sorted(quotes):
         piece = passage[start:end]
         found = start if start >= position and content.startswith(piece, start) else content.find(piece, position)
         if found < 0:
             return None
         if (position := found + len(piece)) > title:
             spans.append((max(found - title, 0), position - title))
-    return Summary.quoting(document, spans) if spans else None
+    return spans

@@ -6,11 +6,13 @@ import pytest
 
 from sumrank_jax import SumRank
 from sumrank_jax.core.errors import BackendError, RecipeError
+from sumrank_jax.data.records import Document, Evidence
 from sumrank_jax.pipeline import Shortlist, ShortlistSettings
 from sumrank_jax.rank.base import Order, Reading
 from sumrank_jax.rank.listwise import ListwiseRanker
 from sumrank_jax.rank.simple import BlockMatching, InputOrder
 from sumrank_jax.summarize.base import Summary
+from sumrank_jax.summarize.extractive import WholeDocument
 from sumrank_jax.summarize.llm import LLMSummarizer
 from sumrank_jax.summarize.refusal import REFUSAL
 from tests.scripted_models import ScriptedModel, perfect_listwise
@@ -171,3 +173,21 @@ def test_only_close_calls_are_summarized(margin, changes, summarized):
     summarizer = Counted(settings.pop("with_evidence", True))
     ranking = dataclasses.replace(pipeline(**settings), summarizer=summarizer).rank("q", DOCUMENTS)
     assert summarizer.count == summarized and sorted(indices(ranking)) == list(range(6))
+
+
+@dataclasses.dataclass
+class QuotingTheTitle:
+    sentences: tuple
+    fingerprint: str = "title"
+
+    def rank(self, lists):
+        reading = Reading(tuple(Evidence(*each) for each in self.sentences), ((0, 7),))
+        return [Order((0,), (1.0,), readings=(reading,)) for _ in lists]
+
+
+@pytest.mark.parametrize(
+    ("sentences", "summary"), [([(0, 7, 9), (8, 14, 1), (15, 25, 2)], "Thirty day"), ([(0, 7, 9)], "Refunds")]
+)
+def test_quoting_only_the_title_never_shows_the_whole_document(sentences, summary):
+    document = Document("a", "Hello. Thirty day" + " and more" * 100, "Refunds")
+    assert SumRank(WholeDocument(), QuotingTheTitle(sentences)).rank("refunds", [document])[0].summary == summary
