@@ -8,7 +8,7 @@ from etils import epath
 
 from sumrank_jax.core.errors import InputError
 from sumrank_jax.core.fingerprint import fingerprint
-from sumrank_jax.data.catalogue import CatalogueDataset
+from sumrank_jax.data.catalogue import NAMES, CatalogueDataset
 from sumrank_jax.data.corpus import Corpus, FileCorpus
 from sumrank_jax.data.formats.topics import read_topics
 from sumrank_jax.data.formats.trec import read_qrels
@@ -55,19 +55,30 @@ def open_collection(name: epath.PathLike, split: str | None = None, topics: epat
     A folder's split is "test" by default, and has the queries that it judges; a folder without qrels has them all.
     A `topics` file takes the place of the collection's queries, and has no judgments.
     """
+    return _open(name, split, read_topics(topics) if topics else None)
+
+
+def open_documents(name: epath.PathLike) -> Collection:
+    """A collection's documents, whichever splits it has, with no queries."""
+    return _open(name, None, {})
+
+
+def _open(name: epath.PathLike, split: str | None, given: dict[str, str] | None) -> Collection:
     folder = epath.Path(name)
     if str(name) in BUILT_IN and not (folder.is_dir() and _find(folder, "corpus")):
         folder = BUILT_IN[str(name)]()
     if folder.is_dir() and (corpus := _find(folder, "corpus")):
-        queries, qrels = (read_topics(topics), {}) if topics else _read_split(folder, split)
+        queries, qrels = _read_split(folder, split) if given is None else (given, {})
         return Collection(str(name), queries, qrels, FileCorpus(corpus), folder=folder)
+    if given is not None and str(name) in NAMES:  # every split has the same documents
+        split = split or next(iter(NAMES[str(name)]))
     try:
         dataset = CatalogueDataset(str(name), split)
     except InputError:
         if folder.exists():
             raise InputError(f"{name}: expected a folder with corpus.jsonl and queries.jsonl in it") from None
         raise
-    queries, qrels = (read_topics(topics), {}) if topics else (dataset.queries(), dataset.qrels())
+    queries, qrels = (dataset.queries(), dataset.qrels()) if given is None else (given, {})
     return Collection(str(name), queries, qrels, dataset, dataset.prebuilt_index)
 
 

@@ -20,7 +20,7 @@ from sumrank_jax.core.files import atomic_path
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.core.settings import Settings
 from sumrank_jax.core.store import Store
-from sumrank_jax.data.collection import Collection, open_collection
+from sumrank_jax.data.collection import Collection, open_collection, open_documents
 from sumrank_jax.data.documents import read_documents
 from sumrank_jax.data.first_stage import Bm25sSettings, FirstStage
 from sumrank_jax.data.formats.beir import write_beir
@@ -103,6 +103,8 @@ def _open(settings: LabelSettings) -> Collection:
         if not documents:
             raise InputError(f"{name} has no document that can be read")
         return Collection(name, read_topics(settings.topics) if settings.topics else {}, {}, _Files(documents))
+    if settings.writer:
+        return open_documents(name)
     return replace(open_collection(name, settings.split, settings.topics), qrels={})
 
 

@@ -5,7 +5,7 @@ import pytest
 from etils import epath
 
 from sumrank_jax.core.errors import InputError, RecipeError
-from sumrank_jax.data.collection import open_collection
+from sumrank_jax.data.collection import open_collection, open_documents
 from sumrank_jax.data.evidence import read_evidence
 from sumrank_jax.generation.local import LocalSettings
 from sumrank_jax.model import hub
@@ -68,6 +68,20 @@ def test_a_written_query_stays_if_the_teacher_finds_its_document(folder, monkeyp
     training(folder, writer={"model": {"name": "scripted"}}).run("label")
     assert labels(folder) == {"What do bees make?": ["bees.txt"], "owls hunt what?": ["my%20notes/owls.md"]}
     assert sorted(read_evidence(folder / "run/label").values()) == [[(0, 25)], [(0, 26)]]
+
+
+def test_queries_can_be_written_for_a_corpus_that_has_none(folder, monkeypatch):
+    lines = [{"_id": animal, "text": f"{animal} sleep in winter."} for animal in ("Bees", "Owls")]
+    (folder / "files/corpus.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    writer = ScriptedModel(lambda prompt: "When do {} rest?".format(re.search("Passage: (\\w+)", prompt)[1]))
+    monkeypatch.setattr(LocalSettings, "build", lambda settings: writer)
+    training(folder, writer={"model": {"name": "scripted"}}).run("label")
+    assert labels(folder) == {"When do Bees rest?": ["Bees"], "When do Owls rest?": ["Owls"]}
+
+
+def test_a_named_corpus_needs_no_test_split(monkeypatch, tmp_path):
+    monkeypatch.setenv("IR_DATASETS_HOME", str(tmp_path))
+    assert open_documents("msmarco").prebuilt_index == "msmarco-v1-doc"
 
 
 def test_a_collections_own_judgments_are_not_used(folder):
