@@ -137,5 +137,11 @@ def find_checkpoint(name: str) -> Checkpoint | None:
     return None
 
 
+def stage_or_whole(name: str, stage: str) -> str:
+    """A training folder holds a model for each job. This names the one that `stage` trained, if there is one."""
+    folder = epath.Path(name) / stage
+    return str(folder) if (folder / STEPS).is_dir() else name
+
+
 def _key(weight: nnx.Param) -> str:
     return weight.source.replace("{}.", "").replace(".", "-")

@@ -11,6 +11,7 @@ from sumrank_jax.core.errors import ModelError, RejectionError
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.data.languages import is_foreign, is_plainly_english
 from sumrank_jax.model import hub
+from sumrank_jax.model.checkpoint import stage_or_whole
 from sumrank_jax.model.encoder import Classifier, EncoderModel, load_encoder
 from sumrank_jax.model.precision import Precision
 from sumrank_jax.model.reader import is_reader, load_reader
@@ -40,10 +41,7 @@ class CrossEncoder[Options: EncoderOptions](Scorer):
 
     def __init__(self, options: Options, model: EncoderModel[Any] | None = None) -> None:
         self.options = options
-        load = (
-            load_reader if model is None and is_reader(options.model) else functools.partial(load_encoder, Classifier)
-        )
-        self.model: EncoderModel[Any] = model or load(options.model, options.dtype)
+        self.model = model or _load(stage_or_whole(options.model, "reader"), options.dtype)
 
     @property
     def fingerprint(self) -> str:
@@ -78,3 +76,7 @@ class CrossEncoder[Options: EncoderOptions](Scorer):
         except ModelError as error:  # this happens during a request, which the fallback can still answer
             remedy = "set the ranker's multilingual=null to match such text by its words"
             raise RejectionError(f"foreign text needs the multilingual model, and {error}: {remedy}") from None
+
+
+def _load(name: str, precision: Precision) -> EncoderModel[Any]:
+    return load_reader(name, precision) if is_reader(name) else load_encoder(Classifier, name, precision)

@@ -12,6 +12,7 @@ from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.data.blocks import best_first
 from sumrank_jax.data.questions import without_shouting
 from sumrank_jax.generation.base import Ability, LanguageModel, Request, Scoring
+from sumrank_jax.model.checkpoint import stage_or_whole
 from sumrank_jax.rank import windows
 from sumrank_jax.rank.base import Order, Passages
 from sumrank_jax.rank.listwise_prompt import ListwisePrompt, ListwisePromptSettings
@@ -43,7 +44,10 @@ class ListwiseSettings(ListwiseOptions, WithModel):
     kind: Literal["listwise"] = "listwise"
 
     def build(self) -> "ListwiseRanker":
-        return ListwiseRanker(self.model.build(), self)
+        model = self.model
+        if model.kind == "local":
+            model = model.model_copy(update={"name": stage_or_whole(model.name, "ranker")})
+        return ListwiseRanker(model.build(), self)
 
 
 class ListwiseRanker:

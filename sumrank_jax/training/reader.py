@@ -6,20 +6,21 @@ import json
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 import optax
 from etils import epath
 from jax import Array
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from sumrank_jax.core.errors import TrainingError
 from sumrank_jax.core.files import absolute
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.model import hub, runtime
 from sumrank_jax.model.buckets import bucket
+from sumrank_jax.model.checkpoint import stage_or_whole
 from sumrank_jax.model.encoder import Classifier, EncoderModel, load_encoder, one_device
 from sumrank_jax.model.encoder_batches import pad
 from sumrank_jax.model.precision import FloatPrecision
@@ -37,6 +38,13 @@ _QUERIES_AT_ONCE = 16
 _MAX_TOKENS = 256  # of a row in training; a block of ordinary text is far shorter
 
 
+class ReaderLoop(LoopSettings):
+    batch_size: PositiveInt = 8
+    learning_rate: PositiveFloat = 5e-4
+    schedule: Literal["constant", "cosine"] = "cosine"
+    warmup: float = Field(0.05, ge=0, lt=1)
+
+
 class ReaderTraining(MarkingSettings):
     model: str = "cross-encoder/ms-marco-MiniLM-L6-v2"  # a cross-encoder, or a reader to train further
     dtype: FloatPrecision = "auto"
@@ -46,7 +54,7 @@ class ReaderTraining(MarkingSettings):
     rank_weight: NonNegativeFloat = 1.0
     anchor_weight: NonNegativeFloat = 0.03
     vary: bool = True  # augment the data: restyle queries and text, and insert distractors
-    sft: LoopSettings = LoopSettings(batch_size=8, learning_rate=5e-4, schedule="cosine", warmup=0.05)
+    sft: ReaderLoop = ReaderLoop()
 
     def marking(self) -> MarkingSettings:
         return MarkingSettings(**{name: getattr(self, name) for name in MarkingSettings.model_fields})
@@ -180,7 +188,7 @@ def _gradient(adapter: ReaderAdapter, base: Classifier, loss: ReaderLoss, exampl
 
 
 def _start(settings: ReaderTraining, metadata: Mapping[str, Any], seed: int) -> Start[ReaderLearner]:
-    name = settings.model
+    name = stage_or_whole(settings.model, "reader")
     if is_reader(name):
         base, adapter = load_parts(name, settings.dtype)
         identity, name = hub.folder_fingerprint(hub.locate(name)), hub.adapter_base(hub.locate(name)) or name

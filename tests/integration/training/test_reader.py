@@ -40,6 +40,8 @@ def test_a_reader_trains_resumes_exports_and_loads(tmp_path):
     np.testing.assert_equal(tensors(run / "reader/checkpoints/6"), whole)
     assert main(["export", str(run), str(exported)]) == 0
     assert json.loads((exported / "sumrank.json").read_text())["labels"] == "model-labelled"
+    shutil.copytree(run / "reader", run / "sft")  # a later stage, which the reader's name must not lead to
+    (run / "sft/checkpoints/6/progress/metadata").write_text("")
     pipelines = (SumRank.load("unjudged", [*OVERRIDES, f"ranker.model={name}"]) for name in (run, exported))
     [stored], [copied] = (each.rank("Ada keeps what?", ["Ada keeps bees. Ada plays polo."]) for each in pipelines)
     assert stored.quotes == copied.quotes != () and stored.score == pytest.approx(copied.score)

@@ -24,6 +24,7 @@ from sumrank_jax.data.formats.lines import write_jsonl
 from sumrank_jax.data.stored import read_records
 from sumrank_jax.generation.local import LocalSettings
 from sumrank_jax.model.weights import named_tensors
+from sumrank_jax.rank.listwise import ListwiseSettings
 from sumrank_jax.summarize.refusal import REFUSAL
 from sumrank_jax.training.checkpoints import Checkpoints
 from sumrank_jax.training.dev import Dev
@@ -310,6 +311,8 @@ def test_paired_sft_takes_whole_queries_and_can_start_from_the_ranker(tmp_path, 
     assert_same(tmp_path / "sft", tmp_path / "ranker", tolerance=1e-5)
     with pytest.raises(AssertionError):
         assert_same(tmp_path / "sft", "random:tiny", tolerance=1e-5)
+    whole, own = (ListwiseSettings(model={"name": str(name)}).build() for name in (tmp_path, tmp_path / "ranker"))
+    assert whole.fingerprint == own.fingerprint
     with pytest.raises(RecipeError, match="from_ranker needs"):
         training(tmp_path, "sft.from_ranker=true")
     ranker = "ranker={model: {name: 'random:tiny'}, summarizer: {kind: whole}}"

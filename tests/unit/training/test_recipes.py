@@ -56,6 +56,11 @@ def test_a_recipe_asks_only_for_splits_that_its_collections_have(recipe):
             assert f"`{source.split or default}`" in splits[source.collection], source.collection
 
 
+def test_one_setting_of_the_readers_loop_leaves_its_other_defaults():
+    loop = TrainSettings.load("reader", ["train.reader.sft.epochs=2"]).reader.sft
+    assert (loop.epochs, loop.batch_size, loop.learning_rate, loop.schedule) == (2, 8, 5e-4, "cosine")
+
+
 @pytest.mark.parametrize(
     ("mesh", "shape"), [("{tensor: 2}", (1, 4, 2)), ("{data: -1}", (8, 1, 1)), ("{fsdp: 2}", (1, 2, 1))]
 )
