@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from sumrank_jax.core.fingerprint import fingerprint
 from sumrank_jax.data.blocks import best_first
 from sumrank_jax.data.questions import without_shouting
 from sumrank_jax.generation.base import Ability, LanguageModel, Request, Scoring
+from sumrank_jax.generation.settings import ModelSettings
 from sumrank_jax.model.checkpoint import stage_or_whole
 from sumrank_jax.rank import windows
 from sumrank_jax.rank.base import Order, Passages
@@ -43,11 +44,15 @@ class ListwiseOptions(Options):
 class ListwiseSettings(ListwiseOptions, WithModel):
     kind: Literal["listwise"] = "listwise"
 
+    @field_validator("model")
+    @classmethod
+    def _own_stage(cls, model: ModelSettings) -> ModelSettings:
+        if model.kind != "local":
+            return model
+        return model.model_copy(update={"name": stage_or_whole(model.name, "ranker")})
+
     def build(self) -> "ListwiseRanker":
-        model = self.model
-        if model.kind == "local":
-            model = model.model_copy(update={"name": stage_or_whole(model.name, "ranker")})
-        return ListwiseRanker(model.build(), self)
+        return ListwiseRanker(self.model.build(), self)
 
 
 class ListwiseRanker:
