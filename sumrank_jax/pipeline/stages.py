@@ -1,6 +1,6 @@
 """The pipeline's stages. Each takes lists of candidates, and returns them with its results added."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sumrank_jax.core.errors import BackendError, RejectionError
@@ -168,13 +168,19 @@ def _excerpt(document: Document, passage: str, reading: Reading, first: int | No
     """
     if not reading.quotes:
         return None
-    sentences = sorted(reading.evidence, key=lambda sentence: -sentence.score)
-    for quotes in (reading.quotes, *([sentence[:2]] for sentence in sentences)):
+    for quotes in _choices(reading):
         if (spans := _located(document, passage, quotes, first)) is None:
             return None
         if spans:
             return Summary.quoting(document, spans)
     return Summary(document.title)
+
+
+def _choices(reading: Reading) -> Iterator[Sequence[Span]]:
+    """The quotes, and then each sentence, best first. The quotes nearly always do, so the rest is sorted on demand."""
+    yield reading.quotes
+    for sentence in sorted(reading.evidence, key=lambda sentence: -sentence.score):
+        yield [sentence[:2]]
 
 
 def _located(document: Document, passage: str, quotes: Sequence[Span], first: int | None) -> list[Span] | None:
