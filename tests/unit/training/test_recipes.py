@@ -46,6 +46,10 @@ def test_the_papers_recipes_fit_its_a800s_and_tpus_v5e_and_v6e(size, devices, te
     assert "135.4 with tensor=1" in report  # Qwen2.5-72B's 72.7 billion weights, in two bytes each
 
 
+def test_the_small_recipe_loads():
+    assert load_recipe(TrainSettings, "train-small", section="train").ranker.prompt.identifiers == "letters"
+
+
 @pytest.mark.parametrize("recipe", ["tiny", "train-reader", "train-small", "paper-3b"])
 def test_a_recipe_asks_only_for_splits_that_its_collections_have(recipe):
     manual = (Path(__file__).parents[3] / "docs/data.md").read_text(encoding="utf-8")
